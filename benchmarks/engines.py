@@ -154,8 +154,6 @@ class Jax(Engine):
         self.take_transforms(jax, "value_and_grad", "grad", "jacobian", "hessian", "vmap", "jit")
         self.target = jax.devices(self.platform)[self.index]
         self.wait = jax.block_until_ready
-        if self.compiled:  # one executable's results are ready together, and asking each one takes time
-            self.wait = lambda result: optree.tree_leaves(result)[0].block_until_ready()
 
     def array(self, x: np.ndarray) -> Any:
         return self.module.device_put(x, self.target).block_until_ready()
@@ -165,6 +163,14 @@ class Jax(Engine):
 
     def scan(self, f: Function, carry: Any, xs: Any) -> tuple[Any, Any]:
         return self.module.lax.scan(f, carry, xs)
+
+
+class SynchronousJax(Jax):
+    """JAX with its CPU calls kept on the caller's thread: much faster on some rows, and slower on others."""
+
+    def set_up(self) -> None:
+        self.module.config.update("jax_cpu_enable_async_dispatch", False)
+        super().set_up()
 
 
 class Autograd(Engine):
@@ -218,6 +224,7 @@ ENGINES: dict[str, tuple[type[Engine], bool]] = {
     "autograd": (Autograd, False),
     "jax": (Jax, False),
     "jax.jit": (Jax, True),
+    "jax.jit.sync": (SynchronousJax, True),
     "torch.compile": (Torch, True),
     "tf.function": (TensorFlow, True),
 }

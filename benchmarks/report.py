@@ -11,6 +11,7 @@ Run = dict[str, Any]
 Cells = dict[str, dict[str, Any]]
 
 COMPILED_PEERS = tuple(name for name, (_, compiled) in ENGINES.items() if compiled and is_peer(name))
+BOTH_JITS = ("jax.jit", "jax.jit.sync")
 MEMORY_FLOOR = 1e6  # resident memory moves by pages and allocator blocks, so less than this is noise
 MEASURES = {
     "time": ("Time for a call (µs)", 1e6),
@@ -27,6 +28,7 @@ class Comparison:
     measure: str
     engine: str
     peers: tuple[str, ...]
+    needs: tuple[str, ...] = ()  # peers without which the title would claim more than was measured
 
     def ratio(self, cells: Cells) -> float | None:
         floor = MEMORY_FLOOR if self.measure == "memory" else 0
@@ -38,8 +40,8 @@ class Comparison:
 
     def ratios(self, run: Run) -> dict[str, float]:
         """By row, for the rows that both sides finished."""
-        if len(self.peers) > 1 and len(set(self.peers) & set(run["engines"])) < 2:
-            return {}  # "the fastest" of one peer would claim more than was measured
+        if not set(self.needs) <= set(run["engines"]):
+            return {}
         return {row: x for row, cells in run["rows"].items() if (x := self.ratio(cells)) is not None}
 
 
@@ -47,7 +49,10 @@ COMPARISONS = [
     Comparison("eager vs PyTorch", "time", "tape", ("torch",)),
     Comparison("eager vs un-jitted JAX", "time", "tape", ("jax",)),
     Comparison("compiled vs jax.jit", "time", "tape.function", ("jax.jit",)),
-    Comparison("compiled vs fastest peer", "time", "tape.function", COMPILED_PEERS),
+    Comparison("compiled vs best jax.jit", "time", "tape.function", BOTH_JITS, needs=BOTH_JITS),
+    Comparison(
+        "compiled vs fastest peer", "time", "tape.function", COMPILED_PEERS, ("jax.jit", "torch.compile")
+    ),
     Comparison("first result vs jax.jit", "first", "tape.function", ("jax.jit",)),
     Comparison("eager memory vs PyTorch", "memory", "tape", ("torch",)),
     Comparison("compiled memory vs PyTorch", "memory", "tape.function", ("torch",)),

@@ -30,7 +30,7 @@ class Row:
 class Suite:
     """Rows by name, and the engines that run them unless others are asked for."""
 
-    engines: Sequence[str] = ("tape", "tape.function", "torch", "jax.jit")
+    engines: Sequence[str] = ("tape", "tape.function", "torch", "jax.jit", "jax.jit.sync")
     rows: dict[str, Row] = field(default_factory=dict)
 
     def gradient(self, inputs: Inputs, name: str = "", tolerance: float | None = None) -> Function:

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.suite import Suite, layers, normal
 
-suite = Suite(engines=["tape.function", "jax.jit"])
+suite = Suite(engines=["tape.function", "jax.jit", "jax.jit.sync"])
 STEPS = 100_000
 
 
