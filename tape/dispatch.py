@@ -1,0 +1,240 @@
+"""Running one op: on the backend of its inputs, and then past the active recorders."""
+
+import sys
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from tape import registry
+from tape.context import differentiating, local
+from tape.errors import TapeTypeError, TapeValueError, translate
+from tape.tensors import Array, Placed, Tensor, next_key, wrap
+
+
+class Family(Enum):
+    """How an op depends on its inputs, from which its forward rule and its ``vmap`` rule follow."""
+
+    ELEMENTWISE = "elementwise"  # broadcasts its inputs; each output element depends on one of each
+    REDUCTION = "reduction"  # one input, with the attributes axis (a sorted tuple) and keepdims
+    MOVE = "move"  # linear, and only rearranges elements
+    LINEAR = "linear"  # linear in all its differentiable inputs together
+    BILINEAR = "bilinear"  # linear in each of two inputs
+    GENERAL = "general"  # forward mode transposes the backward rule
+
+
+class Op:
+    """A primitive. Call it with its inputs by position and its attributes by keyword.
+
+    If no input is a tensor, the result is the kernel's own, so a formula made of ops also serves
+    plain ndarrays.
+
+    Args:
+        op_type: NumPy's name for the op.
+        kernel: Its definition on ndarrays. It returns a tuple if there are several outputs.
+        inputs: Names by which rules ask for the inputs. A last ``*name`` takes all the rest.
+        constant: The derivative is zero wherever it exists, so nothing is recorded.
+        linear: An elementwise op or reduction whose rules never multiply by an input's value.
+        discards: A move that can leave elements of its first input out.
+        core_dims: For a stack of problems, as in ``linalg``: how many trailing axes of each input
+            make one problem. ``vmap`` needs this, or an attribute named ``axis`` or ``axes``, or a
+            rule of its own.
+        built_in: False for the ops of users, whose rules are looked up as late as possible.
+    """
+
+    def __init__(
+        self,
+        op_type: str,
+        kernel: Callable[..., Any],
+        family: Family = Family.GENERAL,
+        inputs: str = "x",
+        *,
+        constant: bool = False,
+        linear: bool = False,
+        discards: bool = False,
+        core_dims: tuple[int, ...] | None = None,
+        built_in: bool = True,
+    ) -> None:
+        self.op_type = op_type
+        self.kernel = kernel
+        self.family = family
+        self.input_names = inputs.split()
+        self.constant = constant
+        self.linear = linear or family in (Family.MOVE, Family.LINEAR)
+        self.discards = discards
+        self.core_dims = core_dims
+        self.built_in = built_in
+        # What eager NumPy calls: the kernel, or a faster equal of it such as `operator.mul`.
+        self.eager = kernel
+        # A twin whose eager kernel overwrites the first input; see `overwrite`.
+        self.in_place: Op | None = None
+        self.destroys = False
+        # Set on the op of one call to a custom function, in place of a rule in the registry.
+        self.rule: Callable[..., Any] | None = None
+        self.plans: dict[int, Any] = {}
+        if built_in:
+            registry.op_types[op_type] = True
+            OPS.setdefault(op_type, self)
+
+    def __repr__(self) -> str:
+        return f"<op {self.op_type}>"
+
+    def __call__(self, *inputs: Array, **attrs: Any) -> Array:
+        return apply(self, inputs, attrs)
+
+
+OPS: dict[str, Op] = {}
+"""The built-in ops by ``op_type``."""
+
+PLAIN_TYPES = {np.ndarray, bool, int, float, complex, *np.sctypeDict.values()} - {
+    np.object_, np.str_, np.bytes_, np.void, np.datetime64, np.timedelta64,
+}  # fmt: skip
+"""Types that a kernel takes as they are."""
+
+converters: list[Callable[[Any], Array]] = []
+"""``tape.numpy`` puts here its conversion of lists that may hold tensors."""
+
+
+def as_operand(x: Any) -> Array:
+    """``x`` as a tensor, an ndarray or a scalar. Python scalars stay weak."""
+    if type(x) in PLAIN_TYPES or isinstance(x, Tensor):
+        return x
+    if isinstance(x, (list, tuple)):
+        return converters[0](x)
+    if isinstance(x, (np.ma.MaskedArray, np.matrix)):
+        raise TapeTypeError(
+            f"A {type(x).__name__} has its own arithmetic, which Tape does not follow. Pass np.asarray(x), "
+            "and apply any mask with np.where."
+        )
+    return numeric(np.asarray(x), x)
+
+
+def numeric(array: Any, source: Any) -> Any:
+    """``array``, once it is known to hold numbers."""
+    if array.dtype.kind in "OUSMmT" or array.dtype.names:
+        raise TapeTypeError(
+            f"Tensors hold numbers, but this {type(source).__name__} gives dtype {array.dtype}. "
+            "Convert it to a numeric array first."
+        )
+    return array
+
+
+def apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
+    """Run ``op``. This is the path of every eager op, so it is one flat function."""
+    values = []
+    plain = True
+    kernel = op.eager
+    for x in inputs:
+        if isinstance(x, Tensor):
+            plain = False
+            x = x._data
+            if isinstance(x, Placed):
+                return _apply_placed(op, [as_operand(x) for x in inputs], attrs)
+        elif type(x) is complex:  # as an operator's left operand it would turn np.float64 into its own type
+            kernel = op.kernel
+        elif type(x) not in PLAIN_TYPES:
+            return apply(op, [as_operand(x) for x in inputs], attrs)
+        values.append(x)
+    try:
+        if plain:
+            return op.kernel(*values, **attrs)
+        result = kernel(*values, **attrs)
+    except Exception as error:
+        raise failure(op, inputs, error) from error.__cause__
+    output: Any
+    if isinstance(result, tuple):
+        output = tuple(map(wrap, result))
+    else:
+        output = _new(Tensor)
+        output._data = result
+        output._key = next_key()
+        output._link = None
+    context = local.context
+    for recorder in context.recorders:
+        recorder.record(op, inputs, attrs, output)
+    if differentiating and len(differentiating) > (1 if context.open else 0):
+        offer_elsewhere(inputs, output)
+    return output
+
+
+_new = object.__new__
+
+
+def offer_elsewhere(inputs: Sequence[Any], output: Any) -> None:
+    """Let tapes on other threads see that a value of theirs was used where they cannot record."""
+    for recorder in local.context.elsewhere():
+        recorder.record_elsewhere(inputs, output)
+
+
+def _apply_placed(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
+    placed = [x._data for x in inputs if isinstance(x, Tensor) and isinstance(x._data, Placed)]
+    deepest = max(placed, key=lambda data: data.depth)
+    if deepest.depth:
+        return deepest.apply(op, inputs, attrs)
+    backend = deepest.backend
+    buffers = []
+    for x in inputs:
+        if isinstance(x, Tensor):
+            if x.device != backend.name and (x.shape or isinstance(x._data, Placed)):
+                raise TapeValueError(
+                    f"{op.op_type} got tensors on two devices, {backend.name!r} and {x.device!r}. "
+                    "Move one with .to_device(...)."
+                )
+            x = x._data.buffer if isinstance(x._data, Placed) else x._data
+        buffers.append(x)
+    try:
+        result = backend.run(op.op_type, op.kernel, buffers, attrs)
+    except Exception as error:
+        raise failure(op, inputs, error) from error.__cause__
+    place = lambda buffer: wrap(Placed(backend, buffer))
+    output = tuple(map(place, result)) if isinstance(result, tuple) else place(result)
+    offer(op, inputs, attrs, output)
+    return output
+
+
+def offer(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any, start: int = 0) -> None:
+    """Tell the recorders, from position ``start`` on, about an op that has run."""
+    for recorder in local.context.recorders[start:]:
+        recorder.record(op, inputs, attrs, output)
+    offer_elsewhere(inputs, output)
+
+
+def failure(op: Op, inputs: Sequence[Any], error: Exception) -> Exception:
+    """The error to raise when the kernel of ``op`` fails."""
+    if not op.built_in:
+        return error
+    shapes = ", ".join(str(getattr(x, "shape", ())) for x in inputs)
+    if "broadcast" in str(error) or "core dimension" in str(error):
+        error.args = (f"{str(error).strip()}. Reshape or transpose an operand so that the shapes agree.",)
+    translated = translate(error, f"{op.op_type} of shapes {shapes}")
+    translated.__suppress_context__ = True
+    return translated
+
+
+def is_exclusive(tensor: Tensor) -> bool:
+    """Whether no other tensor, view or tape can see the memory of ``tensor``."""
+    # The two references are the tensor's and the argument's.
+    return (
+        type(tensor._data) is np.ndarray
+        and sys.getrefcount(tensor._data) == 2
+        and tensor._data.base is None
+        and tensor._data.flags.writeable
+    )
+
+
+def overwrite(op: Op, target: Array, *inputs: Array, **attrs: Any) -> Array:
+    """Run ``op``, reusing the memory of ``target`` if possible. The caller must drop ``target``."""
+    if op.in_place is not None and isinstance(target, Tensor):
+        for recorder in local.context.recorders:
+            recorder.writing(target, inputs[0])
+        if is_exclusive(target):
+            op = op.in_place
+    return apply(op, (target, *inputs), attrs)
+
+
+def with_in_place(op: Op, kernel: Callable[..., Any]) -> Op:
+    """Give ``op`` a twin that computes the same with ``kernel``, which overwrites its first input."""
+    twin = op.in_place = Op(op.op_type, op.kernel, op.family, " ".join(op.input_names), discards=op.discards)
+    twin.eager, twin.destroys = kernel, True
+    return op

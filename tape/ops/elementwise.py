@@ -1,0 +1,49 @@
+"""Ops that act on each element alone."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tape.backends import numpy_kernels
+from tape.dispatch import Family, Op
+
+UFUNCS: dict[np.ufunc, Op] = {}
+"""The op of each ufunc that is a primitive."""
+
+
+def ufunc_op(ufunc: np.ufunc, inputs: str | None = None, **traits: Any) -> Op:
+    """Declare the op of an elementwise ufunc. Its rules call the inputs x, y and z unless told otherwise."""
+    names = inputs or " ".join("xyz"[: ufunc.nin])
+    UFUNCS[ufunc] = Op(ufunc.__name__, ufunc, Family.ELEMENTWISE, names, **traits)
+    return UFUNCS[ufunc]
+
+
+def _declare(names: str, **traits: Any) -> None:
+    for name in names.split():
+        ufunc_op(getattr(np, name), **traits)
+
+
+_declare("add subtract negative positive conjugate", linear=True)
+_declare("multiply divide reciprocal square sqrt power absolute maximum minimum remainder")
+_declare("exp expm1 log log1p logaddexp sin cos tan arcsin arccos arctan sinh cosh tanh")
+_declare("sign floor ceil trunc rint floor_divide", constant=True)
+_declare("equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit", constant=True)
+_declare("logical_and logical_or logical_xor logical_not", constant=True)
+_declare("bitwise_and bitwise_or bitwise_xor invert left_shift right_shift", constant=True)
+
+# On NumPy scalars an operator takes a tenth of the time of its ufunc.
+UFUNCS[np.add].eager = operator.add
+UFUNCS[np.subtract].eager = operator.sub
+UFUNCS[np.multiply].eager = operator.mul
+UFUNCS[np.divide].eager = operator.truediv
+UFUNCS[np.negative].eager = operator.neg
+
+where = Op("where", np.where, Family.ELEMENTWISE, "condition x y", linear=True)
+astype = Op("astype", numpy_kernels.astype, Family.ELEMENTWISE, linear=True)
+real = Op("real", np.real, Family.ELEMENTWISE, linear=True)
+imag = Op("imag", np.imag, Family.ELEMENTWISE, linear=True)
+identity = Op("identity", lambda x: x, Family.ELEMENTWISE, linear=True)
+stop_gradient = Op("stop_gradient", lambda x: x, Family.ELEMENTWISE, constant=True)
+# tanh's derivative. The usual 1 - tanh(x)**2 has lost every digit by x = 19.
+tanh_slope = Op("tanh_slope", numpy_kernels.tanh_slope, Family.ELEMENTWISE)

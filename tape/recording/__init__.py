@@ -1,0 +1,1 @@
+"""The recorders that differentiate and batch, and the backward pass."""

@@ -1,0 +1,263 @@
+"""The backward pass. It alone skips unneeded inputs, undoes broadcasting, casts and accumulates."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from tape import ops
+from tape.context import local
+from tape.dispatch import Family
+from tape.gradients.partials import (
+    Masked,
+    Partial,
+    Scattered,
+    Shape,
+    both,
+    cast,
+    dense,
+    expand,
+    select,
+    unbroadcast,
+    zeros,
+)
+from tape.gradients.rules import with_reduced_axes
+from tape.recording import sums
+from tape.recording.operations import call_rule, describe, rule_of
+from tape.recording.plans import Plan
+from tape.recording.sums import Buffer, opened
+from tape.recording.trace import Trace, as_tensors
+from tape.tensors import Array, Placed, Tensor
+
+
+class BackwardPass:
+    """One sweep over a trace, from targets down to ``sources``.
+
+    When nothing else is recording, rules run on raw arrays; otherwise on tensors, so that the pass
+    can be differentiated, batched and compiled. A gradient in flight may be any array that broadcasts
+    to its node's shape, or a ``Partial``.
+    """
+
+    def __init__(self, trace: Trace, sources: Collection[int], consume: bool) -> None:
+        self.trace = trace
+        self.entries = trace.entries
+        self.sources = sources
+        self.consume = consume
+        self.context = local.context
+        self.raw = trace.on_host and not self.context.is_observed()
+        self.grads: list[Any] = [None] * len(trace.entries)
+        self.needed: list[bool] | None = None
+        self.exposure: dict[int, bool] = {0: False}
+
+    @np.errstate(all="ignore")
+    def run(self, seeds: Sequence[tuple[int, Any]]) -> dict[int, Any]:
+        """Send each seed down from its node. Returns the gradient of each source that one reaches."""
+        if not seeds or not self.sources:
+            return {}
+        top = max(node for node, _ in seeds)
+        if any(leaf not in self.sources for leaf in self.trace.leaves):
+            self.needed = self.trace.reaching(list(self.sources), top)
+        for node, seed in seeds:
+            value, mask = opened(seed)
+            if isinstance(value, Tensor) and isinstance(value._data, Placed):
+                self.raw = False
+        for node, seed in seeds:
+            value, mask = opened(seed)
+            self.deposit(node, self._unwrapped(value), self._unwrapped(mask))
+        return self._sweep(top, min(self.sources))
+
+    def _unwrapped(self, x: Array) -> Array:
+        return x._data if self.raw and isinstance(x, Tensor) else x
+
+    def _sweep(self, top: int, bottom: int) -> dict[int, Any]:
+        # The loop handles the commonest case inline: a call would cost as much as a small op.
+        entries, store, grads, sources = self.entries, self.trace.saved, self.grads, self.sources
+        needed, consume, overrides = self.needed, self.consume, self.context.overrides
+        found = {}
+        for node in range(top, bottom - 1, -1):
+            grad = grads[node]
+            saved = store[node]
+            if consume:
+                store[node] = None
+            if grad is None:
+                continue
+            grads[node] = None
+            plan, parents, shape, _, attrs, key = entries[node]
+            if node in sources:
+                if parents and isinstance(grad, Partial):
+                    value, mask = opened(grad)  # from here on it must not be updated in place
+                    grad = value if mask is None else Masked(value, mask)
+                found[node] = grad
+            if plan is None:
+                if parents:
+                    self._collect(parents[0], attrs, dense(grad, shape))
+                continue
+            if plan.users or (overrides and plan.op.op_type in overrides):
+                self._reverse_by_user(node, grad, saved)
+                continue
+            if not self.raw:
+                saved = saved and as_tensors(plan, saved)
+                for recorder in self.context.recorders:
+                    recorder.reversing(plan.op.op_type, key)
+            if not plan.elementwise or isinstance(grad, Partial):
+                self._reverse(plan, parents, shape, attrs, grad, saved)
+                continue
+            for position, formula in plan.steps:
+                parent = parents[position]
+                if needed is not None and not needed[parent]:
+                    continue
+                entry = entries[parent]
+                part = formula(grad, saved, attrs, entry[2])
+                total = grads[parent]
+                if isinstance(part, Partial) or part is None or entry[2] != shape or part.dtype is not entry[3] or isinstance(total, Partial):
+                    self.deposit(parent, part, None, shape)
+                else:
+                    grads[parent] = part if total is None else total + part
+        return found
+
+    def _collect(self, node: int, place: int, grad: Array) -> None:
+        """Hand the gradient of one output to the op that has several."""
+        if self.grads[node] is None:
+            self.grads[node] = [None] * len(self.entries[node][2])
+        self.grads[node][place] = grad
+
+    def _wanted(self, parents: Sequence[int]) -> list[bool]:
+        needed = self.needed
+        return [parent > 0 and (needed is None or needed[parent]) for parent in parents]
+
+    def _reverse(
+        self, plan: Plan, parents: Sequence[int], shape: Any, attrs: Any, grad: Any, saved: Any
+    ) -> None:
+        """Reverse a built-in op, passing on the mask of its gradient if the op's family allows."""
+        op = plan.op
+        if op.in_place or op.destroys:
+            self._reverse_update(plan, parents, attrs, Buffer.of(grad, shape), saved)
+            return
+        mask = None
+        if isinstance(grad, list):
+            grad = tuple(grad)
+        elif not plan.carries:
+            grad = dense(grad, shape)
+        else:
+            grad, mask = opened(grad)
+            if op.family is Family.MOVE:
+                if op.discards:
+                    grad = select(grad, mask)
+                grad, mask = expand(grad, shape), mask if mask is None else expand(mask, shape)
+            elif op.family is Family.REDUCTION:
+                wide, axis = self.entries[parents[0]][2], attrs["axis"]
+                grad = _spread(grad, shape, wide, axis)
+                mask = mask if mask is None else _spread(mask, shape, wide, axis)
+        parts = self._formulas(plan, parents, attrs, grad, saved)
+        if op.family is Family.MOVE and mask is not None:
+            for (parent, part), (_, moved) in zip(parts, self._formulas(plan, parents, attrs, mask, saved)):
+                self.deposit(parent, part, moved, getattr(part, "shape", None))
+            return
+        for parent, part in parts:
+            if plan.elementwise:
+                self.deposit(parent, part, mask, shape)
+            elif op.family is Family.REDUCTION:
+                self.deposit(parent, part, mask)
+            elif part is not None:
+                self.deposit(parent, part, None, getattr(getattr(part, "value", part), "shape", None))
+
+    def _formulas(self, plan: Plan, parents: Sequence[int], attrs: Any, grad: Any, saved: Any) -> list[Any]:
+        """Each wanted parent with its part of the gradient."""
+        if plan.joint is not None:
+            wanted = self._wanted(parents)
+            if not any(wanted):
+                return []
+            parts = plan.joint(grad, saved, attrs, (saved[-1] if plan.reads_shapes else None, wanted))
+            return [(parent, part) for parent, part, want in zip(parents, parts, wanted) if want]
+        needed, entries = self.needed, self.entries
+        return [
+            (parent, formula(grad, saved, attrs, entries[parent][2]))
+            for position, formula in plan.steps
+            if needed is None or needed[parents[position]]
+            for parent in (parents[position],)
+        ]
+
+    def _reverse_update(
+        self, plan: Plan, parents: Sequence[int], attrs: Any, buffer: Buffer, saved: Any
+    ) -> None:
+        """Reverse a write, handing the same buffer on so that a loop of writes takes linear time."""
+        wanted = self._wanted(parents)
+        if wanted[1]:
+            formula = plan.steps[-1][1]
+            part, mask = opened(formula(buffer.value, saved, attrs, None))
+            if buffer.mask is not None:
+                mask = both(mask, ops.copy(opened(formula(buffer.mask, saved, attrs, None))[0]))
+            part = ops.copy(part)
+            self.deposit(parents[1], part, mask, part.shape)
+        if wanted[0]:
+            if plan.op.discards:
+                buffer.clear(
+                    saved[: len(plan.kept)] if saved else (), attrs["index"], self.exposed(parents[0])
+                )
+            total = self.grads[parents[0]]
+            self.grads[parents[0]] = buffer if total is None else sums.add(total, buffer)
+
+    def _reverse_by_user(self, node: int, grad: Any, saved: Any) -> None:
+        plan, parents, shape, dtype, _, key = self.entries[node]
+        wanted = self._wanted(parents)
+        if not any(wanted):
+            return
+        rule = rule_of(plan, self.context.overrides)
+        for recorder in self.context.recorders:
+            recorder.reversing(plan.op.op_type, key)
+        if isinstance(grad, list):
+            grads = [zeros(*spec) if g is None else g for g, *spec in zip(grad, shape, dtype)]
+        else:
+            grads = [dense(grad, shape)]
+        unneeded = frozenset(position for position, want in enumerate(wanted) if not want)
+        for parent, part in zip(parents, call_rule(rule, describe(self.trace, node, saved, unneeded), grads)):
+            if part is not None and isinstance(part._data, Placed):
+                self.raw = False
+            self.deposit(parent, self._unwrapped(part), None)
+
+    def deposit(self, node: int, part: Any, mask: Any, wide: Shape | None = None) -> None:
+        """Add ``part``, zero outside ``mask``, to the gradient of a node that was broadcast to ``wide``."""
+        if part is None:
+            return
+        _, _, shape, dtype, _, _ = self.entries[node]
+        total = self.grads[node]
+        if isinstance(part, Partial):
+            if isinstance(part, Scattered):
+                part.mask = True if mask is None else mask.value
+                self.grads[node] = sums.add_scattered(total, part, shape, dtype, self.exposed(node))
+                return
+            part, own = opened(part)
+            mask = both(mask, own)
+        if mask is not None and not self.exposed(node):
+            part, mask = select(part, mask), None
+        if wide is not None and wide != shape:
+            part = unbroadcast(expand(select(part, mask), wide), shape)
+            mask = mask if mask is None else unbroadcast(expand(mask, wide), shape, ops.any)
+        part = cast(part, dtype)
+        if mask is not None:
+            part = Masked(part, mask)
+        self.grads[node] = part if total is None else sums.add(total, part)
+
+    def exposed(self, start: int) -> bool:
+        """Whether a zero in this node's gradient could meet an infinity further down.
+
+        If it cannot, a mask is applied at once, and the rest of the pass does not pay for it.
+        """
+        known, pending = self.exposure, [start]
+        while start not in known:
+            node = pending[-1]
+            plan, parents = self.entries[node][:2]
+            if plan is None or not plan.carries or plan.risky:
+                known[pending.pop()] = plan is not None and plan.risky
+            elif unknown := [parent for parent in parents if parent not in known]:
+                pending += unknown
+            else:
+                known[pending.pop()] = any(known[parent] for parent in parents)
+        return known[start]
+
+
+def _spread(x: Array, shape: Shape, wide: Shape, axis: tuple[int, ...]) -> Array:
+    """``x``, which broadcasts to a reduction's output, made to broadcast to its input."""
+    if len(shape) == len(wide) or not getattr(x, "shape", ()):
+        return x
+    return with_reduced_axes(expand(x, shape), wide, axis)

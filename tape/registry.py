@@ -1,0 +1,87 @@
+"""The gradient registry: ``op_type`` to backward function, with overrides scoped to a thread."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from tape.context import local
+from tape.errors import NoGradientError, TapeTypeError, TapeValueError
+
+BackwardFunction = Callable[..., Any]
+"""Called as ``rule(op, *grads)`` with one gradient per output; returns one gradient per input."""
+
+_Rule = TypeVar("_Rule", bound=BackwardFunction)
+
+built_in: dict[str, BackwardFunction] = {}
+registered: dict[str, BackwardFunction] = {}
+op_types: dict[str, bool] = {}
+"""Every declared op, and whether it is one of Tape's own."""
+
+version = 0
+"""Grows with each registration, so that compiled code can tell that its rules are out of date."""
+
+
+def _check(op_type: str, rule: Any) -> None:
+    if op_type not in op_types:
+        raise TapeValueError(f"There is no op {op_type!r}. Check the name, or call tape.register_op first.")
+    if not callable(rule):
+        raise TapeTypeError(f"The rule for {op_type!r} must be a function of (op, grad), not {rule!r}.")
+
+
+def register_gradient(op_type: str) -> Callable[[_Rule], _Rule]:
+    """Decorate the backward function of an op made by ``register_op``, replacing any earlier one.
+
+    The function takes ``op`` (with ``op_type``, ``inputs``, ``outputs``, ``attrs`` and
+    ``unneeded_gradients``) and one gradient per output. It returns one gradient per input.
+    """
+    if not isinstance(op_type, str):
+        raise TapeTypeError('register_gradient takes the name of an op: write @register_gradient("name").')
+    if op_types.get(op_type):
+        raise TapeValueError(
+            f"{op_type!r} is a built-in op. To replace its rule for a while, "
+            f"use `with tape.override_gradient({{{op_type!r}: rule}}):`."
+        )
+
+    def register(rule: _Rule) -> _Rule:
+        global version
+        registered[op_type] = rule
+        version += 1
+        return rule
+
+    return register
+
+
+@contextmanager
+def override_gradient(rules: Mapping[str, BackwardFunction]) -> Iterator[None]:
+    """Use other backward functions for the ops that this thread runs inside the block.
+
+    >>> import numpy as np, tape
+    >>> with tape.override_gradient({"rint": lambda op, grad: [grad]}):
+    ...     print(tape.grad(lambda x: np.rint(x) * 3)(0.4))
+    3.0
+    """
+    for op_type, rule in rules.items():
+        _check(op_type, rule)
+    context = local.context
+    previous = context.overrides
+    context.overrides = {**previous, **rules}
+    try:
+        yield
+    finally:
+        context.overrides = previous
+
+
+def lookup(op_type: str) -> BackwardFunction:
+    """The backward function in force for ``op_type`` on this thread."""
+    for rules in (local.context.overrides, built_in, registered):
+        if op_type in rules:
+            return rules[op_type]
+    raise NoGradientError(
+        f"The op {op_type!r} has no gradient rule. Give it one with @tape.register_gradient({op_type!r}), "
+        "or pass its inputs through tape.stop_gradient."
+    )
+
+
+def list_op_types() -> list[str]:
+    """The op types that have a backward function, in alphabetical order."""
+    return sorted({*built_in, *registered})

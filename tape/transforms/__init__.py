@@ -1,0 +1,1 @@
+"""Functions that turn a function into another: its derivatives, its batched form, its custom rule."""

@@ -1,0 +1,102 @@
+"""How values pass into a transformed function, and how results come out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tape import nests, ops
+from tape.context import local
+from tape.creation import as_tensor, tensor, to_plain
+from tape.errors import TapeTypeError, TapeValueError
+from tape.recording.gradient_tape import check_source
+from tape.tensors import Tensor, wrap
+
+Argnums = int | Sequence[int]
+
+
+def fresh_sources(leaves: Sequence[Any], structure: nests.Structure, root: str) -> list[Tensor]:
+    """A new tensor for each leaf, so that a derivative is by this use of the value and no other."""
+    observed = local.context.is_observed()
+    sources = []
+    for position, leaf in enumerate(leaves):
+        if isinstance(leaf, Tensor):
+            source = ops.identity(leaf) if observed else wrap(leaf._data)
+        else:
+            source = tensor(leaf)
+        if type(source._data) is np.ndarray and not source._data.ndim:
+            source._data = source._data[()]  # NumPy's scalars compute faster than its 0-d arrays
+        check_source(source, root, structure, position)
+        sources.append(source)
+    return sources
+
+
+class Partialled:
+    """``f`` as a function of the leaves of the arguments at ``argnums``, with the others held fixed."""
+
+    def __init__(
+        self, f: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        self.f, self.args, self.kwargs = f, args, kwargs
+        self.single = isinstance(argnums, int)
+        self.positions = [argnums] if isinstance(argnums, int) else list(argnums)
+        count = len(args)
+        for position in self.positions:
+            if not -count <= position < count:
+                raise TapeTypeError(
+                    f"argnums={argnums} needs positional argument {position}, but the call has {count}. "
+                    "Pass the arguments to differentiate by position."
+                )
+        if not self.single and len({position % count for position in self.positions}) < len(self.positions):
+            raise TapeValueError(f"argnums={argnums} names an argument twice.")
+        chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in self.positions)
+        self.leaves, self.structure = nests.flatten(chosen)
+        self.root = f"argument {argnums}" if self.single else "the differentiated arguments"
+
+    def sources(self) -> list[Tensor]:
+        return fresh_sources(self.leaves, self.structure, self.root)
+
+    def __call__(self, leaves: Sequence[Any]) -> Any:
+        chosen: Any = self.structure.unflatten(leaves)
+        args = list(self.args)
+        for position, value in zip(self.positions, [chosen] if self.single else chosen):
+            args[position] = value
+        return self.f(*args, **self.kwargs)
+
+
+def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+    if not has_aux:
+        return result, None
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TapeTypeError("With has_aux=True the function must return a pair, (value, aux).")
+    return result[0], result[1]
+
+
+def output_tensors(result: Any) -> tuple[list[Tensor], nests.Structure]:
+    """The leaves of a function's result, constants included, as tensors."""
+    leaves, structure = nests.flatten(result)
+    return [as_tensor(leaf) for leaf in leaves], structure
+
+
+def as_given(results: list[Any], arguments: Sequence[Any]) -> list[Any]:
+    """NumPy in, NumPy out: with nothing recording, results are tensors only if an argument was one.
+
+    Where no one else holds the memory of a result, it is handed over without a copy.
+    """
+    context = local.context
+    for recorder in context.recorders:
+        recorder.returning(results, arguments)
+    if context.recorders or any(isinstance(argument, Tensor) for argument in arguments):
+        return results
+    if context.is_observed() and any(
+        r.tracks(x) for r in context.elsewhere() for x in results if isinstance(x, Tensor)
+    ):
+        return results
+    return [to_plain(x) if isinstance(x, Tensor) else x for x in results]
+
+
+def nest_as_given(nest: Any, arguments: Sequence[Any]) -> Any:
+    """``as_given`` for a nest whose tensors the user's function may still hold."""
+    leaves, structure = nests.flatten(nest)
+    handles = [ops.identity(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    return structure.unflatten(as_given(handles, arguments))

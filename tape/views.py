@@ -1,0 +1,210 @@
+"""Views and writes with NumPy's meaning, on top of immutable values.
+
+A write gives the base tensor a new value. Each view remembers the steps that lead to it from its
+base, and replays them when it is next read.
+"""
+
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tape import ops
+from tape.context import local
+from tape.dispatch import Op, apply, overwrite
+from tape.errors import TapeValueError
+from tape.graph import Index, Slot
+from tape.tensors import Array, Deferred, Placed, Tensor, defer, next_key, snapshot, wrap
+
+Step = tuple[Op, Sequence[Array], dict[str, Any]]
+
+
+class Base:
+    """The ``_link`` of a tensor that has views."""
+
+    __slots__ = ("limit", "positions", "views", "written")
+
+    def __init__(self) -> None:
+        self.views: list[weakref.ref[Tensor]] = []
+        self.limit = 16
+        self.written = False
+        self.positions: Any = None
+
+
+class View:
+    """The ``_link`` of a view. While the view is stale, it is also the recipe for its value."""
+
+    __slots__ = ("base", "dtype", "previous", "ref", "shape", "step", "writeable")
+
+    def __init__(self, base: Tensor, previous: "View | None", step: Step, writeable: bool) -> None:
+        self.base = base
+        self.previous = previous
+        self.step = step
+        self.writeable = writeable
+        self.ref: weakref.ref[Tensor]
+        self.shape: Any
+        self.dtype: Any
+
+    def steps(self) -> list[Step]:
+        found, link = [self.step], self.previous
+        while link is not None:
+            found.append(link.step)
+            link = link.previous
+        return found[::-1]
+
+    def replay(self, x: Array) -> Array:
+        for op, inputs, attrs in self.steps():
+            x = apply(op, (x, *inputs), attrs)
+        return x
+
+    def __call__(self) -> Array:
+        self.base._link.views.append(self.ref)
+        return self.replay(self.base)
+
+
+def view(
+    op: Op, x: Array, attrs: dict[str, Any], inputs: Sequence[Array] = (), writeable: bool = True
+) -> Array:
+    """Apply ``op`` to ``x``, and make the result share later writes with it."""
+    result = apply(op, (x, *inputs), attrs)
+    return link(result, x, (op, inputs, attrs), writeable) if isinstance(x, Tensor) else result
+
+
+def link(result: Tensor, x: Tensor, step: Step, writeable: bool = True) -> Tensor:
+    """Mark ``result``, which ``step`` made from ``x``, as a view of it."""
+    previous = x._link
+    if type(previous) is View:
+        x = previous.base
+        result._link = View(x, previous, step, writeable and previous.writeable)
+    else:
+        result._link = View(x, None, step, writeable)
+        if previous is None:
+            x._link = Base()
+    base = x._link
+    ref = result._link.ref = weakref.ref(result)
+    base.views.append(ref)
+    if len(base.views) > base.limit:
+        base.views = [ref for ref in base.views if ref() is not None]
+        base.limit = 16 + 2 * len(base.views)
+    return result
+
+
+def reshape(x: Array, shape: tuple[int, ...]) -> Array:
+    """Reshape ``x``: a view exactly where NumPy gives one."""
+    attrs = {"shape": shape}
+    result = apply(ops.reshape, (x,), attrs)
+    if not isinstance(x, Tensor):
+        return result
+    layout = x._data
+    if isinstance(layout, Placed):
+        layout = _layout(x)
+    if not layout.flags.c_contiguous:
+        try:
+            layout.reshape(shape, copy=False)
+        except ValueError:
+            return result
+    return link(result, x, (ops.reshape, (), attrs)) if isinstance(layout, np.ndarray) else result
+
+
+def _layout(x: Tensor) -> Any:
+    """An ndarray with the strides that ``x`` would have in NumPy. Its memory is never touched."""
+    if type(x._link) is not View:
+        return np.empty((), bool)
+    ghost = np.empty(x._link.base.shape, bool)
+    for op, inputs, attrs in x._link.steps():
+        ghost = op.kernel(ghost, *[0] * len(inputs), **attrs)
+    return ghost
+
+
+def is_slice_of_written(x: Tensor) -> bool:
+    """Whether keeping the data of ``x`` would force the next write to copy a much larger base."""
+    link = x._link
+    return type(link) is View and link.base._link.written and 2 * x.size <= link.base.size
+
+
+def replace(target: Tensor, value: Array) -> None:
+    """Write all of ``target``. ``value`` has its shape, dtype and device, and is taken over."""
+    if type(target._link) is View:
+        write(target, (...,), (), value)
+        return
+    for recorder in local.context.recorders:
+        recorder.writing(target, value)
+    data, key = (value._data, value._key) if isinstance(value, Tensor) else (value, next_key())
+    if target._link is not None:
+        _invalidate(target)
+    target._key  # noqa: B018 - a deferred tensor cannot be assigned until it has been computed
+    target._data, target._key = data, key
+
+
+def write(target: Tensor, index: Index, arrays: Sequence[Array], value: Array, op: Op = ops.setitem) -> None:
+    """``target[index] = value``, or ``np.add.at`` if that is the ``op``."""
+    link = target._link
+    if type(link) is View:
+        if not link.writeable:
+            raise TapeValueError("assignment destination is read-only. Write into a .copy() of it.")
+        target = link.base
+        index, arrays = _in_base(link, index, arrays)
+    if target._link is not None:
+        value, *arrays = (_detached(x, target) for x in (value, *arrays))
+        _keep_watched_views(target)
+        _invalidate(target)
+    elif value is target or any(array is target for array in arrays):
+        value, *arrays = map(snapshot, (value, *arrays))
+    result = overwrite(op, target, value, *arrays, index=index)
+    target._data, target._key = result._data, result._key
+
+
+def _in_base(link: View, index: Index, arrays: Sequence[Array]) -> tuple[Index, Sequence[Array]]:
+    """Translate an index into a view to the same elements of its base."""
+    op, inputs, attrs = link.step
+    if index == (...,) and link.previous is None and op is ops.getitem:
+        return attrs["index"], inputs
+    shape, base = link.base.shape, link.base._link
+    if not shape:
+        return (...,), ()
+    if base.positions is None:
+        base.positions = np.arange(math.prod(shape)).reshape(shape)
+    flat = ops.getitem(link.replay(base.positions), *arrays, index=index)
+    coordinates = []
+    for length in shape[:0:-1]:
+        coordinates.append(flat % max(length, 1))
+        flat = flat // max(length, 1)
+    return (Slot.ARRAY,) * len(shape), [flat, *coordinates[::-1]]
+
+
+def _detached(x: Array, base: Tensor) -> Array:
+    """``x`` with memory of its own, if it shares ``base``'s."""
+    shares = x is base or (isinstance(x, Tensor) and type(x._link) is View and x._link.base is base)
+    if not shares:
+        return x
+    return snapshot(x) if isinstance(x._data, Placed) else wrap(x._data.copy(), x._key)
+
+
+def _live_views(base: Tensor) -> list[Tensor]:
+    return [view for ref in base._link.views if (view := ref()) is not None]
+
+
+def _keep_watched_views(base: Tensor) -> None:
+    """A watched view is about to be rebuilt from ``base``, so ``base`` must depend on it first."""
+    recorders = local.context.recorders
+    watched = [v for v in _live_views(base) if any(r.watches(v) and not r.tracks(base) for r in recorders)]
+    for view in watched:
+        index, arrays = _in_base(view._link, (...,), ())
+        result = ops.setitem(base, view, *arrays, index=index)
+        base._data, base._key = result._data, result._key
+
+
+def _invalidate(base: Tensor) -> None:
+    context = local.context
+    for view in _live_views(base):
+        if type(view) is not Deferred:
+            link = view._link
+            link.shape, link.dtype = view.shape, view.dtype
+            defer(view, link)
+            if context.stale is None:
+                context.stale = weakref.WeakValueDictionary()
+            context.stale[id(view)] = view
+    base._link.views.clear()
+    base._link.written = True

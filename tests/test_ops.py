@@ -1,0 +1,97 @@
+"""The generic checks that every row of the op table goes through."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import tape
+from tests.op_table import all_rows
+from tests.support import assert_same, directional, inner, is_inexact, leaves, random_like
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+every_row = pytest.mark.parametrize("row", all_rows(), ids=lambda row: row.name)
+
+
+def reference(row):
+    return row.reference or row.function
+
+
+def tensors(arrays):
+    return [tape.tensor(x) for x in arrays]
+
+
+class Smooth:
+    """A sample of a row, as a function from its inexact inputs to a list of its inexact outputs."""
+
+    def __init__(self, row, sample):
+        self.row, self.sample = row, sample
+        self.places = [i for i, x in enumerate(sample) if is_inexact(x)]
+        self.args = [sample[i] for i in self.places]
+        outputs = leaves(reference(row)(*(np.copy(x) for x in sample)))
+        self.kept = [i for i, y in enumerate(outputs) if is_inexact(y)]
+        rng = np.random.default_rng(0)
+        self.weights = [random_like(outputs[i], rng) for i in self.kept]
+        self.directions = [random_like(x, rng) for x in self.args]
+
+    def call(self, function, convert, args):
+        given = dict(zip(self.places, args))
+        outputs = leaves(function(*(convert(given.get(i, x)) for i, x in enumerate(self.sample))))
+        return [outputs[i] for i in self.kept]
+
+    def plain(self, *args):
+        return self.call(reference(self.row), np.copy, args)
+
+    def __call__(self, *args):
+        return self.call(self.row.function, tape.tensor, args)
+
+    def loss(self, *args):
+        return sum(np.sum(np.real(np.conj(w) * y)) for w, y in zip(self.weights, self(*args)))
+
+    def gradient(self, *args):
+        return list(tape.grad(self.loss, tuple(range(len(args))))(*args))
+
+
+def smooth_cases(row):
+    cases = [Smooth(row, sample) for sample in row.samples]
+    return [case for case in cases if case.args and case.kept]
+
+
+@every_row
+def test_values_and_dtypes_are_numpys(row):
+    for sample in [*row.samples, *row.edges]:
+        inputs = tensors(sample)
+        assert_same(row.function(*inputs), reference(row)(*(np.copy(x) for x in sample)))
+        assert_same(inputs, list(sample), rtol=1e-300)
+
+
+@every_row
+def test_reverse_mode_matches_numerical_derivatives(row):
+    for case in smooth_cases(row):
+        gradient = case.gradient(*case.args)
+        assert [(g.shape, g.dtype) for g in gradient] == [(x.shape, x.dtype) for x in case.args]
+        expected = inner(case.weights, directional(case.plain, case.args, case.directions))
+        assert inner(gradient, case.directions) == pytest.approx(
+            expected, rel=row.tolerance, abs=row.tolerance
+        )
+
+
+@every_row
+def test_second_order_matches_numerical_derivatives(row):
+    for case in smooth_cases(row):
+
+        def slope(*args, case=case):
+            return sum(np.sum(np.real(np.conj(d) * g)) for d, g in zip(case.directions, case.gradient(*args)))
+
+        product = tape.grad(slope, tuple(range(len(case.args))))(*case.args)
+        for actual, expected in zip(product, directional(case.gradient, case.args, case.directions)):
+            np.testing.assert_allclose(actual, expected, rtol=10 * row.tolerance, atol=10 * row.tolerance)
+
+
+@every_row
+def test_every_subset_of_unneeded_inputs(row):
+    for case in smooth_cases(row):
+        full = case.gradient(*case.args)
+        for size in range(1, len(case.args)):
+            for subset in itertools.combinations(range(len(case.args)), size):
+                assert_same(tape.grad(case.loss, subset)(*case.args), [full[i] for i in subset])
