@@ -161,6 +161,13 @@ def apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
 _new = object.__new__
 
 
+def entry_point(op: Op, reflected: bool = False) -> Callable[..., Array]:
+    """The fastest way to call an op that has no attributes, for operators and ``tape.numpy``'s ufuncs."""
+    if reflected:
+        return lambda x, y: apply(op, (y, x), {})
+    return lambda *inputs: apply(op, inputs, {})
+
+
 def offer_elsewhere(inputs: Sequence[Any], output: Any) -> None:
     """Let tapes on other threads see that a value of theirs was used where they cannot record."""
     for recorder in local.context.elsewhere():

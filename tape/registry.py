@@ -21,7 +21,22 @@ version = 0
 """Grows with each registration, so that compiled code can tell that its rules are out of date."""
 
 
+on_first_miss: list[Callable[[], Any]] = []
+"""Loaders of the rules that need SciPy, which is too slow to import up front."""
+
+
+def load_everything() -> bool:
+    """Load the ops and rules that are left until needed. Returns whether there were any."""
+    loaders = on_first_miss[:]
+    for load in loaders:
+        load()
+    on_first_miss.clear()
+    return bool(loaders)
+
+
 def _check(op_type: str, rule: Any) -> None:
+    if op_type not in op_types:
+        load_everything()
     if op_type not in op_types:
         raise TapeValueError(f"There is no op {op_type!r}. Check the name, or call tape.register_op first.")
     if not callable(rule):
@@ -84,4 +99,5 @@ def lookup(op_type: str) -> BackwardFunction:
 
 def list_op_types() -> list[str]:
     """The op types that have a backward function, in alphabetical order."""
+    load_everything()
     return sorted({*built_in, *registered})
