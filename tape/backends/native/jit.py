@@ -1,0 +1,77 @@
+"""Compile IR to machine code, and keep recently used routines for other programs to share."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from tape.backends.native.emit.ir import Function
+from tape.backends.native.machine import MACHINE
+from tape.backends.native.steps import Routine
+
+_MAX_CACHED = 256
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+
+class Code:
+    """Loaded functions, whose memory is freed with this object."""
+
+    def __init__(self, functions: Sequence[Function], optimise: bool = True) -> None:
+        declarations = sorted({line for f in functions for line in f.declarations})
+        text = "\n".join(declarations + [f.text(_ATTRIBUTES) for f in functions])
+        # A context of its own, because LLVM frees constants only with their context.
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple = llvm.get_process_triple()
+        target = llvm.Target.from_triple(module.triple)
+        machine = target.create_target_machine(MACHINE.name, MACHINE.features, opt=int(optimise), jit=True)
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        """Where a function starts."""
+        return int(self._engine.get_function_address(name))
+
+
+class Compiled(NamedTuple):
+    """A routine's address, and what keeps it valid."""
+
+    address: int
+    code: Code
+
+
+_cache: OrderedDict[Routine, Compiled] = OrderedDict()
+lock = threading.RLock()
+"""Held while compiling, and across a fork so that no child inherits LLVM in mid-use."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+def routine_function(name: str) -> Function:
+    """An empty function with the signature that all routines have."""
+    return Function(name, "i32", ["ptr", "ptr", "i64"])
+
+
+def compile_routines(routines: Iterable[Routine]) -> dict[Routine, Compiled]:
+    """Compile, in one module, those of the routines that are not cached."""
+    with lock:
+        wanted = list(dict.fromkeys(routines))
+        missing = [routine for routine in wanted if routine not in _cache]
+        if missing:
+            functions = [routine_function(f"routine{index}") for index in range(len(missing))]
+            for routine, f in zip(missing, functions):
+                routine.emit(f)
+            code = Code(functions)
+            for index, routine in enumerate(missing):
+                _cache[routine] = Compiled(code.address(f"routine{index}"), code)
+        for routine in wanted:
+            _cache.move_to_end(routine)
+        result = {routine: _cache[routine] for routine in wanted}
+        while len(_cache) > _MAX_CACHED:
+            _cache.popitem(last=False)
+        return result

@@ -1,0 +1,43 @@
+"""How each kind of node becomes steps. A node that no rule takes runs on the host."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tape.backends.native.lowering import Lowering, Unsupported, is_emitted
+from tape.backends.native.rules import elementwise, host, indexing, linalg, matmul, reductions, shapes
+from tape.graph import Node
+
+Rule = Callable[[Lowering, Node], None]
+
+_ANY_DTYPE: dict[str, Rule] = {**shapes.VIEW_RULES, "getitem": indexing.getitem, "guard": host.guard}
+_EMITTED_DTYPES: dict[str, Rule] = {
+    **elementwise.RULES,
+    **reductions.RULES,
+    **linalg.RULES,
+    "concatenate": shapes.join,
+    "stack": shapes.join,
+    "setitem": indexing.update,
+    "add_at": indexing.update,
+    "matmul": matmul.matmul,
+}
+
+
+def _find_rule(node: Node) -> Rule:
+    if node.op_type in _ANY_DTYPE:
+        return _ANY_DTYPE[node.op_type]
+    if not all(is_emitted(value.dtype) for value in node.inputs + node.outputs):
+        raise Unsupported
+    if isinstance(node.kernel, np.ufunc) and node.kernel.signature is None and not node.attrs:
+        return elementwise.ufunc
+    if node.op_type in _EMITTED_DTYPES:
+        return _EMITTED_DTYPES[node.op_type]
+    raise Unsupported
+
+
+def lower_node(lowering: Lowering, node: Node) -> None:
+    """Add the steps of one node."""
+    try:
+        _find_rule(node)(lowering, node)
+    except Unsupported:
+        host.run_on_host(lowering, node)

@@ -1,0 +1,121 @@
+"""``getitem``, ``setitem`` and ``add_at``: slices are views, and index arrays become checked offsets."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from tape.backends.native.lowering import Lowering, Unsupported, is_emitted, native
+from tape.backends.native.rules.host import fail_if_any
+from tape.backends.native.steps import INDEX, Expr, apply, cast, compare, literal, load
+from tape.backends.native.views import Shape, View, constant_view
+from tape.graph import Index, Node, Slot, Value
+
+
+def _select(view: View, index: Index) -> tuple[View, list[tuple[int, int]], int]:
+    """Apply the basic part of an index.
+
+    Also gives the length and stride of each axis that an array indexes, and where the arrays' axes go.
+    """
+    consumed = sum(item is not None and item is not Ellipsis for item in index)
+    shape: list[int] = []
+    strides: list[int] = []
+    indexed, places, offset, axis = [], [], view.offset, 0
+    for number, item in enumerate(index if Ellipsis in index else (*index, ...)):
+        if item is None:
+            shape.append(1)
+            strides.append(0)
+            continue
+        if item is Ellipsis:
+            stop = axis + len(view.shape) - consumed
+            shape += view.shape[axis:stop]
+            strides += view.strides[axis:stop]
+            axis = stop
+            continue
+        extent, stride = view.shape[axis], view.strides[axis]
+        axis += 1
+        if isinstance(item, slice):
+            taken = range(*item.indices(extent))
+            shape.append(len(taken))
+            strides.append(stride * taken.step if len(taken) > 1 else 0)
+            offset += stride * taken.start if taken else 0
+            continue
+        places.append((number, len(shape)))
+        if item is Slot.ARRAY:
+            indexed.append((extent, stride))
+        elif not isinstance(item, bool | np.bool_) and -extent <= item < extent:
+            offset += stride * (int(item) % extent)
+        else:
+            raise Unsupported
+    adjacent = places and places[-1][0] - places[0][0] == len(places) - 1
+    return View(view.buffer, tuple(shape), tuple(strides), offset), indexed, places[0][1] if adjacent else 0
+
+
+def _checked_offset(lowering: Lowering, array: Value, extent: int, stride: int, shape: Shape) -> Expr:
+    """One array's share of the offsets. A bad index fails the call, and until then counts as zero."""
+    if array.constant is not None:
+        given = array.constant.astype(INDEX)
+        if given.min() < -extent or given.max() >= extent:
+            raise Unsupported
+        return load(constant_view(np.asarray(given % extent * stride)).broadcast(shape))
+    index = cast(lowering.read(array, shape), INDEX)
+    zero, length, unsigned = literal(0, INDEX), literal(extent, INDEX), np.dtype(np.uint64)
+    wrapped = apply("where", compare("less", index, zero), apply("add", index, length), index)
+    outside = compare("greater_equal", cast(wrapped, unsigned), literal(extent, unsigned))
+    fail_if_any(lowering, outside, shape)
+    return apply("multiply", apply("where", outside, zero, wrapped), literal(stride, INDEX))
+
+
+def _locate(
+    lowering: Lowering, view: View, index: Index, arrays: Sequence[Value]
+) -> tuple[View, Expr | None]:
+    """The selected elements, as a view and a further offset for each."""
+    base, indexed, place = _select(view, index)
+    if not arrays:
+        return base, None
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    if 0 in shape + view.shape or any(array.dtype.kind not in "iu" for array in arrays):
+        raise Unsupported
+    key = (*arrays, *indexed)
+    if key not in lowering.memo:
+        shares = [_checked_offset(lowering, array, *axis, shape) for array, axis in zip(arrays, indexed)]
+        lowering.memo[key] = lowering.store(reduce(lambda a, b: apply("add", a, b), shares), shape)
+    offsets = lowering.memo[key].insert(len(shape), base.shape[place:]).insert(0, base.shape[:place])
+    return base.insert(place, shape), load(offsets)
+
+
+def getitem(lowering: Lowering, node: Node) -> None:
+    """A view, or a gather."""
+    (x, *arrays), (result,), index = node.inputs, node.outputs, node.attrs["index"]
+    if arrays:
+        if not is_emitted(x.dtype):
+            raise Unsupported
+        base, offsets = _locate(lowering, lowering.view(x), index, arrays)
+        assert offsets
+        target, formula = lowering.allocate(result), Expr("gather", native(x.dtype), (offsets,), base)
+        lowering.assign(target, formula)
+        lowering.bind(result, target, formula)
+    elif x in lowering.updated and is_emitted(x.dtype):
+        # A view that outlived the update would force it to copy the whole array.
+        lowering.define(result, lowering.read_through(x, lambda view: _select(view, index)[0]))
+    else:
+        lowering.alias(result, x, lambda view: _select(view, index)[0])
+
+
+def update(lowering: Lowering, node: Node) -> None:
+    """``setitem`` and ``add_at``, in place when nothing reads the old array afterwards."""
+    (x, given, *arrays), (result,) = node.inputs, node.outputs
+    whole = lowering.take_over(x, result)
+    buffer = whole.buffer
+    target, offsets = _locate(lowering, whole, node.attrs["index"], arrays)
+    formula = lowering.read(given, target.shape)
+    overlaps = (offsets or op == "gather" or v != target for v, _, op in formula.leaves if v.buffer is buffer)
+    if target.size > 1 and any(overlaps):
+        formula = load(lowering.store(formula, target.shape))
+    if node.op_type == "add_at":
+        old = Expr("gather", buffer.dtype, (offsets,), target) if offsets else load(target)
+        dtype = np.promote_types(old.dtype, formula.dtype)
+        formula = apply("add", cast(old, dtype), cast(formula, dtype))
+    lowering.assign(target, cast(formula, buffer.dtype), scatter=offsets)
+    buffer.version += 1
+    lowering.bind(result, whole)

@@ -1,0 +1,143 @@
+"""Matrix products: a fused sum of products, a register-tiled kernel, or BLAS, by size."""
+
+from math import prod
+
+import numpy as np
+
+from tape.backends.native.emit.gemm import Gemm, choose_tile
+from tape.backends.native.lowering import Lowering, Unsupported, native
+from tape.backends.native.machine import MACHINE
+from tape.backends.native.nests import count_tasks
+from tape.backends.native.rules.linalg import call_gufunc
+from tape.backends.native.rules.reductions import reduce_to
+from tape.backends.native.steps import Call, apply, cast, literal, load
+from tape.backends.native.views import DType, Shape, View, allocate
+from tape.graph import Node, Value
+
+_MAX_FUSED_PRODUCTS = 128
+_MAX_DEPTH = 2048  # A panel of the right operand this deep still fits a second-level cache.
+_CACHED_BYTES = 256 * 1024
+
+
+def matmul(lowering: Lowering, node: Node) -> None:
+    """Lower ``a @ b``."""
+    if node.attrs:
+        raise Unsupported
+    (a, b), (result,) = node.inputs, node.outputs
+    dtype, depth = native(result.dtype), a.shape[-1]
+    rows, columns = a.shape[-2] if len(a.shape) > 1 else 1, b.shape[-1] if len(b.shape) > 1 else 1
+    batch = result.shape[: max(len(a.shape), len(b.shape), 2) - 2]
+    if not depth or 0 in result.shape:
+        lowering.define(result, literal(0, dtype))
+    elif dtype.kind != "f" or 1 in (rows, columns, depth) or rows * columns * depth <= _MAX_FUSED_PRODUCTS:
+        shape = (*batch, rows, depth, columns)
+        left = lowering.read_through(a, lambda v: v.insert(len(v.shape)).broadcast(shape))
+        right = lowering.read_through(
+            b, lambda v: (v.insert(len(v.shape) - 2) if len(v.shape) > 1 else v.insert(1)).broadcast(shape)
+        )
+        products = apply("multiply", cast(left, dtype), cast(right, dtype))
+        reduce_to(lowering, result, products, shape, [len(batch) + 1], "add")
+    else:
+        x, y = _operand(lowering, a, dtype, batch), _operand(lowering, b, dtype, batch)
+        lowering.bind(result, _product(lowering, x, y, result in lowering.outputs))
+
+
+def _operand(lowering: Lowering, value: Value, dtype: DType, batch: Shape) -> View:
+    if value.dtype == dtype:
+        view = lowering.view(value)
+    else:
+        view = lowering.store(cast(lowering.read(value, value.shape), dtype), value.shape)
+    return view.broadcast(batch + value.shape[-2:])
+
+
+def _flip(view: View) -> View:
+    count = len(view.shape)
+    return view.pick([*range(count - 2), count - 1, count - 2])
+
+
+def _cycles(a: View, b: View) -> float:
+    """Roughly what a product costs with vectors along the rows of ``b``."""
+    lanes = MACHINE.lanes(a.buffer.dtype)
+    transposing = 0 if b.strides[-1] == 1 else prod(n for n, s in zip(b.shape, b.strides) if s)
+    return a.size * max(-(-b.shape[-1] // lanes), 1.5) / 2 + transposing / 2
+
+
+def _product(lowering: Lowering, a: View, b: View, c_order: bool) -> View:
+    shape, dtype = (*a.shape[:-1], b.shape[-1]), a.buffer.dtype
+    if a.shape[-1] > _MAX_DEPTH and min(shape[-2:]) > 256:
+        c = allocate(shape, dtype)
+        call_gufunc(lowering, np.matmul, [a, b], [c], shape[:-2], [*a.shape[-2:], shape[-1]])
+        return c
+    flipping = prod(shape) * (1 if c_order else 0.25)
+    if _cycles(_flip(b), _flip(a)) + flipping < _cycles(a, b):
+        return _flip(_deep_product(lowering, _flip(b), _flip(a)))
+    return _deep_product(lowering, a, b)
+
+
+def _deep_product(lowering: Lowering, a: View, b: View) -> View:
+    """Cut a long inner axis into pieces, which keeps sums accurate and gives every thread a share."""
+    shape, depth, last = (*a.shape[:-1], b.shape[-1]), a.shape[-1], len(a.shape) - 1
+    c = allocate(shape, a.buffer.dtype)
+    piece = max(256, 4 * min(shape[-2:]))
+    if depth < 2 * piece and depth <= _MAX_DEPTH:
+        _gemm(lowering, a, b, c)
+        return c
+    piece = next((n for n in range(piece, piece // 2, -1) if depth % n == 0), piece)
+    count, rest = divmod(depth, piece)
+    partial = allocate((count + bool(rest), *shape), c.buffer.dtype)
+
+    def pieces(view: View, axis: int, start: int, number: int, extent: int) -> View:
+        first = view.narrow(axis, start, extent)
+        step = view.strides[axis] * extent if number > 1 else 0
+        return first._replace(shape=(number, *first.shape), strides=(step, *first.strides))
+
+    for start, number, extent in [(0, count, piece), (count, 1, rest)][: 1 + bool(rest)]:
+        x, y = (
+            pieces(a, last, start * piece, number, extent),
+            pieces(b, last - 1, start * piece, number, extent),
+        )
+        _gemm(lowering, x, y, partial.narrow(0, start, number))
+    lowering.assign(c.broadcast(partial.shape), load(partial), combine="add")
+    return c
+
+
+def _pack(lowering: Lowering, b: View, width: int) -> tuple[View, int]:
+    """Copy ``b`` into contiguous panels of ``width`` columns; the last may overlap the one before.
+
+    Gives the first panel and the distance between panels.
+    """
+    key = (b, b.buffer.version, width)
+    if key not in lowering.memo:
+        *batch, depth, columns = b.shape
+        own = tuple(n if stride else 1 for n, stride in zip(batch, b.strides))
+        axis, (count, rest) = len(batch), divmod(columns, width)
+        packed = allocate((*own, count + bool(rest), depth, width), b.buffer.dtype)
+        for panel, number, start in [(0, count, 0), (count, 1, columns - width)][: 1 + bool(rest)]:
+            strides = (*b.strides[:-2], b.strides[-1] * width if number > 1 else 0, *b.strides[-2:])
+            source = View(b.buffer, (*own, number, depth, width), strides, b.offset + start * b.strides[-1])
+            lowering.assign(packed.narrow(axis, panel, number), load(source))
+        first = packed.pick([*range(axis), axis + 1, axis + 2]).broadcast((*batch, depth, width))
+        lowering.memo[key] = first, depth * width
+    result: tuple[View, int] = lowering.memo[key]
+    return result
+
+
+def _gemm(lowering: Lowering, a: View, b: View, c: View) -> None:
+    if len(a.shape) > 2 and not any(b.strides[:-2]):
+        flat_a, flat_c = (v.reshape((prod(v.shape[:-1]), v.shape[-1])) for v in (a, c))
+        if flat_a and flat_c:
+            a, b, c = flat_a, b.pick([-2, -1]), flat_c
+    *batch, rows, depth = a.shape
+    columns, dtype = b.shape[-1], a.buffer.dtype
+    height, width = choose_tile(rows, columns, dtype)
+    is_large = depth * columns * dtype.itemsize > _CACHED_BYTES
+    panel_stride = 0
+    if b.strides[-1] != 1 or (is_large and columns > width and rows > 8 * height):
+        b, panel_stride = _pack(lowering, b, width)
+    tiles = -(-rows // height)
+    blocks = -(-tiles // 16) if is_large else tiles
+    work = a.size * -(-columns // MACHINE.lanes(dtype)) / 2
+    tasks = min(count_tasks(work), prod(batch) * blocks * -(-columns // width))
+    sizes = (*batch, rows, columns, depth)
+    routine = Gemm(dtype, sizes, a.strides, b.strides, c.strides, height, width, panel_stride, blocks, tasks)
+    lowering.steps.append(Call(routine, [a, b], [c], work, tasks))

@@ -1,0 +1,65 @@
+"""Link a program into the table that native code walks: a routine and its operands for each call."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tape.backends.native.jit import Compiled, compile_routines
+from tape.backends.native.steps import ABSOLUTE_SLOT, NOWHERE, Call, Program, Routine
+from tape.backends.native.threads import dispatcher
+from tape.backends.native.views import View
+
+
+def all_calls(program: Program) -> Iterator[Call]:
+    """The calls of a program and of the programs within it."""
+    for call in program.calls:
+        yield call
+        for item in call.objects:
+            if isinstance(item, Program):
+                yield from all_calls(item)
+
+
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    """Where an array's data starts."""
+    return int(array.__array_interface__["data"][0])
+
+
+def link(program: Program, keep: list[Any]) -> int:
+    """The address of the program's table. Everything that it points to is added to ``keep``."""
+    compiled = compile_routines(call.routine for call in all_calls(program))
+    keep += {item.code for item in compiled.values()}
+    return _link(program, compiled, keep)
+
+
+def _link(program: Program, compiled: dict[Routine, Compiled], keep: list[Any]) -> int:
+    words: list[int] = []
+    rows = []
+    for call in program.calls:
+        address = compiled[call.routine].address
+        rows.append((address if call.tasks == 1 else dispatcher(), len(words)))
+        if call.tasks > 1:
+            words += address, call.tasks
+        for view in (*call.reads, *call.writes):
+            words += _operand(view, program, keep)
+        for item in call.objects:
+            if not isinstance(item, Program):
+                keep.append(item)
+            words += ABSOLUTE_SLOT, _link(item, compiled, keep) if isinstance(item, Program) else id(item)
+    operands = np.array(words, np.int64)
+    start = address_of(operands)
+    table = np.array([(routine, start + 8 * place) for routine, place in rows] + [(0, 0)], np.int64)
+    keep += operands, table
+    return address_of(table)
+
+
+def _operand(view: View, program: Program, keep: list[Any]) -> tuple[int, int]:
+    buffer, (low, high) = view.buffer, view.span()
+    if (low < 0 or high >= buffer.size) and view.size and buffer is not NOWHERE:
+        raise AssertionError(f"{view} lies outside its buffer")
+    if buffer.constant is None:
+        slot, start = program.places[buffer]
+    else:
+        keep.append(buffer.constant)
+        slot, start = ABSOLUTE_SLOT, address_of(buffer.constant)
+    return slot, start + view.offset * buffer.dtype.itemsize

@@ -1,0 +1,90 @@
+"""Every ufunc has NumPy's values, at the edges too."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+from tests.native.graphs import Builder
+
+UFUNCS = sorted({f for f in vars(np).values() if isinstance(f, np.ufunc) and not f.signature}, key=str)
+DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8"]
+SERIES = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "tanh_slope", scipy.special.expit]
+
+
+def edge_values(dtype):
+    dtype = np.dtype(dtype)
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        sizes = [0, 0.5, 1, 2.5, 3, 25, 88.5, 100, 709.5, 740, 800, 1e-9, 1e9, np.inf]
+        sizes = np.array([*sizes, info.max, info.tiny, info.smallest_subnormal], dtype)
+        return np.concatenate([sizes, -sizes, [np.nan]], dtype=dtype)
+    if dtype.kind == "b":
+        return np.array([False, True])
+    ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    return np.concatenate([np.array([0, 1, 2, 7, 8, 31, 32, 64, -1, -2, -7]).astype(dtype), ends])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_ufuncs_at_edge_values(dtype):
+    b, values = Builder(), edge_values(dtype)
+    operands, outputs = [b.input(values), b.input(values[:, None])], []
+    for ufunc in UFUNCS:
+        try:
+            result = b(ufunc, *operands[: ufunc.nin])
+        except (TypeError, ValueError):
+            continue
+        outputs += result if ufunc.nout > 1 else [result]
+    assert len(outputs) > 60
+    b.check(*outputs, ulps=6, host_ops=None)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("op", SERIES)
+def test_series_are_accurate(op, dtype):
+    rng, b = np.random.default_rng(0), Builder()
+    sizes = np.concatenate(
+        [10 ** rng.uniform(-30, 12, 20_000), rng.uniform(0, 40, 20_000), np.arange(999) * np.pi / 2]
+    )
+    x = np.concatenate([sizes, -sizes, edge_values(dtype)]).astype(dtype)
+    scalars = [b(op, b.input(value)) for value in edge_values(dtype)]
+    b.check(b(op, b.input(x)), *scalars, ulps=5)
+
+
+@pytest.mark.parametrize("op", ["expm1", "log1p", "tanh", "sin", "sqrt", "negative"])
+def test_signed_zeros_survive(op):
+    b, zeros = Builder(), np.array([0.0, -0.0])
+    b.check(b("signbit", b(op, b.input(zeros))))
+
+
+def test_casts():
+    b, outputs = Builder(), []
+    for source in DTYPES:
+        x = b.input(edge_values(source) if source[0] != "f" else np.array([0, 0.9, 1.5, 100.7], source))
+        outputs += [b("astype", x, dtype=np.dtype(target)) for target in DTYPES]
+    b.check(*outputs)
+
+
+@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 5, 8, 9, -1, -2, -3, 0.5, 1.5])
+def test_constant_powers(exponent):
+    b = Builder()
+    b.check(
+        b("power", b.input(np.array([0, -0.0, 0.3, -1.7, 1e30, np.inf, np.nan])), float(exponent)), ulps=4
+    )
+
+
+def test_negative_integer_power_is_a_miss():
+    b, x = Builder(), np.arange(4)
+    run = b.check(b("power", b.input(x), b.input(x))).run
+    assert run(x, x - 1) is None
+
+
+def test_scipy_ufuncs_run_natively():
+    b = Builder()
+    x = b.input(np.linspace(0.1, 9, 50_001))
+    b.check(b(scipy.special.gammaln, x), b(scipy.special.erf, x), b(scipy.special.xlogy, x, x), ulps=4)
+
+
+def test_complex_values_are_right():
+    b = Builder()
+    z = b("transpose", b.input(np.arange(6).reshape(2, 3) * (1 + 2j)), axes=(1, 0))
+    b.check(z, b("add", b("real", b("multiply", z, z)), 1.0), b("imag", z), host_ops=None)

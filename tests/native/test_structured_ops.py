@@ -1,0 +1,126 @@
+"""Reductions, indexing, matrix products, linear algebra and scan."""
+
+import numpy as np
+import pytest
+
+from tape.backends.native import compile_graph
+from tape.backends.native.program import build_program
+from tape.graph import Slot
+from tests.native.graphs import Builder
+
+rng = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("shape", [(10_000_000,), (3, 2_000_000), (2_000_000, 3)])
+def test_long_float32_sums_are_accurate(shape):
+    b, axis = Builder(), int(np.argmax(shape))
+    x = np.full(shape, 0.1, np.float32)
+    (total,) = compile_graph(b.graph(b("sum", b.input(x), axis=(axis,), keepdims=False))).run(x)
+    np.testing.assert_allclose(total, max(shape) * float(np.float32(0.1)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (37, 70), (3, 70_001)])
+def test_extremes_see_nan(shape):
+    b, x = Builder(), rng.normal(size=shape)
+    x[1, 2] = x[2, -1] = np.nan
+    x = b.input(x)
+    extremes = [b(op, x, axis=axis, keepdims=False) for op in ("max", "min") for axis in [(0,), (1,), (0, 1)]]
+    b.check(
+        *extremes, *(b(op, x, axis=axis, keepdims=False) for op in ("argmax", "argmin") for axis in (0, 1))
+    )
+
+
+@pytest.mark.parametrize("op", ["getitem", "setitem", "add_at"])
+@pytest.mark.parametrize("bad", [5, -6, 2**62, -(2**63)])
+def test_a_bad_index_is_a_miss(op, bad):
+    b, x = Builder(), np.arange(5.0)
+    args = [b.input(x), *([] if op == "getitem" else [7.0]), b.input(np.array([4, -5, 4]))]
+    run = b.check(b(op, *args, index=(Slot.ARRAY,))).run
+    assert run(x, np.array([0, bad, 0])) is None
+
+
+def test_element_writes_take_linear_memory_and_time():
+    b, count = Builder(), 200
+    a, u, total = b.input(1.001), b.input(np.ones(10_000)), b.constant(0.0)
+    olds = []
+    for i in range(1, count):
+        olds.append(b("getitem", u, index=(i - 1,)))
+        u = b("setitem", u, b("multiply", olds[-1], a), index=(i,))
+    for old in olds:
+        total = b("add", total, old)
+    b.check(u, total)
+    program, _ = build_program(b.graph(u, total))
+    assert program.arena_bytes < 80_000
+    assert sum(view.size for call in program.calls for view in call.writes) < 11_000
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("flips", [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_matrix_products(dtype, flips):
+    b, outputs = Builder(), []
+    for m, k, n in [(7, 9, 5), (32, 64, 10), (130, 300, 330), (9, 5003, 20), (2, 40, 1000), (260, 2100, 260)]:
+        operands = []
+        for shape, flip in zip([(m, k), (k, n)], flips):
+            x = b.input(rng.integers(-3, 4, shape[::-1] if flip else shape).astype(dtype))
+            operands.append(b("transpose", x, axes=(1, 0)) if flip else x)
+        outputs.append(b("matmul", *operands))
+    b.check(*outputs)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+def test_linear_algebra(dtype, batch):
+    b, root = Builder(), rng.normal(size=(*batch, 4, 4))
+    a = b.input((root @ root.mT + np.eye(4)).astype(dtype))
+    solved = b("solve", a, b.input(rng.normal(size=(4, 2)).astype(dtype)))
+    b.check(solved, b("inv", a), b("det", a), *b("slogdet", a), b("cholesky", a), ulps=4)
+
+
+@pytest.mark.parametrize("op", ["inv", "cholesky", "solve"])
+def test_a_singular_matrix_is_a_miss(op):
+    b, good = Builder(), np.stack([np.eye(2)] * 3)
+    run = b.check(b(op, b.input(good), *([np.eye(2)] if op == "solve" else []))).run
+    assert run(good * np.array([1, 0, 1])[:, None, None]) is None
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("length", [0, 1, 4, 7])
+def test_scan(length, reverse):
+    body = Builder()
+    p, q, counts, same = (body.input(np.zeros(3)) for _ in range(4))
+    x, i, w = body.input(0.0), body.input(0), body.input(np.zeros((3, 3)))
+    mixed = body("add", body("matmul", w, p), x)
+    before = body("sum", counts, axis=(0,), keepdims=False)
+    counted = body("add_at", counts, x, i, index=(Slot.ARRAY,))
+    b = Builder()
+    starts = [b.input(rng.integers(-2, 3, 3).astype(float)) for _ in range(4)]
+    rows = b.input(np.arange(float(length))), b.input(rng.integers(0, 3, length))
+    graph = body.graph(q, mixed, counted, same, mixed, p, before, counted)
+    attrs = {"body": graph, "carries": 4, "sliced": 2, "length": length, "reverse": reverse}
+    b.check(*b("scan", *starts, *rows, b.input(np.tri(3)), **attrs))
+
+
+def test_nested_scan_with_a_host_op():
+    inner = Builder()
+    total = inner("add", inner.input(np.zeros(4)), inner("sort", inner.input(np.zeros(4))))
+    outer, b = Builder(), Builder()
+    attrs = {"carries": 1, "sliced": 1, "reverse": False}
+    row = outer(
+        "scan",
+        outer.input(np.zeros(4)),
+        outer.input(np.zeros((3, 4))),
+        body=inner.graph(total),
+        length=3,
+        **attrs,
+    )
+    xs = b.input(rng.normal(size=(5, 3, 4)))
+    b.check(*b("scan", np.zeros(4), xs, body=outer.graph(row, row), length=5, **attrs), host_ops=["sort"])
+
+
+def test_an_unrolled_program_reuses_its_loops():
+    b = Builder()
+    x, w = b.input(np.ones(4)), b.input(np.eye(4))
+    for step in range(300):
+        x = b("add", b("multiply", b("matmul", w, b("tanh", x)), 0.001 * step), x)
+    b.check(x, ulps=1000)
+    assert len({call.routine for call in build_program(b.graph(x))[0].calls}) < 10
