@@ -37,6 +37,7 @@ def join(lowering: Lowering, node: Node) -> None:
 VIEW_RULES = {
     "reshape": _reshape,
     "copy": _reshape,
+    "identity": _reshape,
     "stop_gradient": _reshape,
     "broadcast_to": _broadcast,
     "transpose": _transpose,
