@@ -1,23 +1,215 @@
-"""Which device holds a tensor."""
+"""Which device holds a tensor, how it moves, and how ops find their device."""
 
+import sys
+import threading
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from tape.errors import TapeValueError
-from tape.tensors import Tensor, wrap
+import numpy as np
+
+from tape import dispatch
+from tape.backends.base import Backend
+from tape.backends.names import devices, find_backend, jax_module, register_device
+from tape.backends.numpy_backend import CPU
+from tape.context import Exit, local
+from tape.dispatch import Family, Op, failure, offer
+from tape.errors import LeakError, TapeValueError, user_line
+from tape.tensors import Array, Placed, Tensor, is_tracked, wrap
+
+__all__ = ["device", "devices", "place", "register_device", "to_device"]
+
+Device = str | Backend
 
 
-def _check(device: str | None) -> None:
-    if device not in (None, "cpu"):
-        raise TapeValueError(f"There is no device {device!r}. The devices are: 'cpu'.")
+@contextmanager
+def device(name: Device) -> Iterator[None]:
+    """Inside the block, this thread makes new tensors and variables on the device ``name``.
+
+    >>> import tape
+    >>> with tape.device("cpu"):
+    ...     tape.tensor([1.0, 2.0]).device
+    'cpu'
+    """
+    backend = find_backend(name)
+    context = local.context
+    previous, context.device = context.device, None if backend is CPU else backend
+    try:
+        yield
+    finally:
+        context.device = previous
 
 
-def place(data: Any, device: str | None) -> Tensor:
+def place(data: Any, device: Device | None) -> Tensor:
     """A tensor on ``device`` (by default the thread's current one) that takes over the NumPy ``data``."""
-    _check(device)
-    return wrap(data)
+    backend = local.context.device if device is None else find_backend(device)
+    if backend is None or backend is CPU:
+        return wrap(data)
+    return wrap(Placed(backend, backend.from_numpy(np.asarray(data))))
 
 
-def to_device(x: Tensor, device: str) -> Tensor:
+def backend_of(x: Array) -> Backend:
+    """The backend that holds ``x``."""
+    return x._data.backend if isinstance(x, Tensor) and isinstance(x._data, Placed) else CPU
+
+
+def device_among(values: Iterable[Any]) -> str | None:
+    """The device of the first of ``values`` that is not on the host."""
+    return next((x.device for x in values if isinstance(x, Tensor) and x.device != "cpu"), None)
+
+
+def to_device(x: Tensor, device: Device) -> Tensor:
     """``x`` on ``device``. Gradients flow back through the move."""
-    _check(device)
-    return x
+    target, source = find_backend(device), backend_of(x)
+    if target.name == source.name:
+        return x
+    if not getattr(getattr(x._data, "buffer", None), "is_fully_replicated", True):
+        source.to_numpy(x._data.buffer)  # a sharded value's device refuses, and says what to do
+    return move(x, target)  # type: ignore[no-any-return]
+
+
+def move(x: Array, target: Backend, split: bool = False) -> Array:
+    """``x`` on ``target``, even if it is sharded now. With ``split``, ``target`` shards it."""
+    return transfer(x, device=target, source=backend_of(x), split=split)
+
+
+def _moved(data: Any, device: Any, source: Backend, split: bool) -> Any:
+    """The data of a tensor, on ``device``."""
+    layout = device.sharded if split else device
+    if not isinstance(data, Placed):
+        return data if device is CPU else Placed(device, layout.from_numpy(np.asarray(data)))
+    buffer = data.backend.send(data.buffer, layout)
+    return Placed(device, buffer) if device is not CPU else buffer if buffer.ndim else buffer[()]
+
+
+# To a plain array, and inside a graph, a move is the identity.
+transfer = Op("to_device", lambda x, device, source, split: x, Family.LINEAR)
+transfer.eager = _moved
+
+
+class _Following(threading.local):
+    keys: Container[int] | None = ()
+
+
+_following = _Following()
+
+
+@contextmanager
+def following(keys: Container[int] | None = None) -> Iterator[None]:
+    """Let the host tensors with ``keys``, or all of them, follow the tensors they meet, as ndarrays do."""
+    previous, _following.keys = _following.keys, keys
+    try:
+        yield
+    finally:
+        _following.keys = previous
+
+
+def _apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
+    """Run an op that has an input on a device."""
+    if op is transfer:
+        output: Any = wrap(_moved(inputs[0]._data, **attrs))
+        offer(op, inputs, attrs, output)
+        return output
+    backend = None
+    buffers = []
+    for x in inputs:
+        if isinstance(x, Tensor):
+            data = x._data
+            if isinstance(data, Placed) and (backend is None or data.backend.name == backend.name):
+                backend, x = data.backend, data.buffer
+            elif isinstance(data, Placed) or data.shape or is_tracked(x):
+                return _apply(op, _together(op, inputs), attrs)
+            else:
+                x = data
+        buffers.append(x)
+    assert backend is not None
+    try:
+        result = backend.run(op.op_type, op.kernel, buffers, attrs)
+    except Exception as error:
+        raise failure(op, inputs, error) from error.__cause__
+    if isinstance(result, tuple):
+        output = tuple(wrap(Placed(backend, buffer)) for buffer in result)
+    else:
+        output = wrap(Placed(backend, result))
+    offer(op, inputs, attrs, output)
+    return output
+
+
+if hasattr(dispatch, "on_devices"):
+    dispatch.on_devices.append(_apply)
+
+
+def _together(op: Op, inputs: Sequence[Any]) -> list[Any]:
+    """``inputs`` on one device. The moves are recorded, so that each gradient finds its way back."""
+    backends = [backend for backend in map(backend_of, inputs) if backend is not CPU]
+    target = next((b for b in backends if all(b is other or b.adopts(other) for other in backends)), backends[0])
+    keys = _following.keys
+
+    def brought(x: Any) -> Any:
+        if not isinstance(x, Tensor) or x.device == target.name:
+            return x
+        follows = x.device == "cpu" and (not x.shape or keys is None or x._key in keys)
+        if not follows and not target.adopts(backend_of(x)):
+            raise TapeValueError(
+                f"{op.op_type} got tensors on two devices, {target.name!r} and {x.device!r}. "
+                f"Move one with .to_device(...), or make both inside `with tape.device({target.name!r}):`."
+            )
+        return move(x, target)
+
+    return [brought(x) for x in inputs]
+
+
+def run_on_device(executable: Any, data: list[Any], updates: Mapping[int, int]) -> list[Placed] | None:
+    """Run a compiled graph on the data of its inputs, or return ``None`` as ``Executable.run`` does.
+
+    ``updates`` maps the position of each input that the caller will overwrite to that of the output
+    which replaces it. The device may reuse the memory of those that only their tensor and ``data`` hold.
+    """
+    # The third reference is the argument's.
+    spare = {
+        place: output
+        for place, output in updates.items()
+        if type(data[place]) is Placed
+        and sys.getrefcount(data[place]) == 3
+        and sys.getrefcount(data[place].buffer) == 2
+    }
+    buffers = [x.buffer if isinstance(x, Placed) else x for x in data]
+    if spare and hasattr(executable, "run_donating"):
+        outputs = executable.run_donating(buffers, spare)
+        if outputs is None:
+            for place in spare:
+                data[place].buffer = buffers[place]
+    else:
+        outputs = executable.run(*buffers)
+    return None if outputs is None else [Placed(executable.backend, buffer) for buffer in outputs]
+
+
+def dlpack_source(x: Tensor, check: bool = True) -> Any:
+    """What speaks DLPack for a tensor on a device."""
+    if check:
+        if is_tracked(x):
+            raise LeakError(
+                f"Exporting through DLPack at {user_line()} would lose the gradient of a value that is being "
+                "recorded. Pass tape.stop_gradient(tensor), or wrap the other library's code in tape.from_jax."
+            )
+        for recorder in local.context.recorders:
+            recorder.exiting(x, Exit.VALUE)
+    data = x._data
+    if data.depth or not hasattr(data.buffer, "__dlpack__") or len(getattr(data.buffer, "addressable_shards", ())) > 1:
+        return np.array(data.to_numpy())
+    # The receiver may write to what it gets, and a tape may have saved this buffer.
+    return data.backend.send(data.buffer, data.backend) if check else data.buffer
+
+
+def is_on_accelerator(x: Any) -> bool:
+    """Whether another library's array is outside the host's memory."""
+    return int(x.__dlpack_device__()[0]) not in (1, 3)  # DLPack's codes for plain and pinned host memory
+
+
+def from_dlpack(x: Any, device: Device | None = None) -> Tensor:
+    """A tensor with a copy of another library's array, by default on the same hardware."""
+    if not is_on_accelerator(x):
+        return place(np.array(np.from_dlpack(x)), device)
+    name, buffer = jax_module("hardware", "Reading an array on an accelerator").from_dlpack(x)
+    tensor = wrap(Placed(find_backend(name), buffer))
+    return tensor if device is None else to_device(tensor, device)

@@ -1,0 +1,71 @@
+"""JAX kernels for elementwise ops, reductions and changes of shape."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tape.backends.jax_backend.lowering import DType, Kind, cast, kernel, loop_of, promoted, require
+
+Axes = tuple[int, ...]
+
+
+def ufunc_kernel(ufunc: np.ufunc) -> Any:
+    return kernel(ufunc.__name__, policy=loop_of(ufunc))
+
+
+for _ufunc in vars(np).values():
+    if isinstance(_ufunc, np.ufunc) and hasattr(jnp, _ufunc.__name__):
+        ufunc_kernel(_ufunc)(getattr(jnp, _ufunc.__name__))
+
+
+@ufunc_kernel(np.power)
+def _power(x: Any, y: Any) -> Any:
+    if y.dtype.kind == "i":
+        require(y >= 0)
+    return jnp.power(x, jnp.asarray(y))
+
+
+@kernel("tanh_slope", policy=loop_of(np.cosh))
+def _tanh_slope(x: Any) -> Any:
+    if x.dtype.kind == "c":
+        return jnp.square(1 / jnp.cosh(x))
+    small = jnp.exp(-2 * jnp.abs(x))
+    return 4 * small / jnp.square(1 + small)
+
+
+def _selection(kinds: Sequence[Kind]) -> list[DType]:
+    return [np.dtype(bool), *promoted(kinds[1:])]
+
+
+kernel("where", policy=_selection)(jnp.where)
+kernel("astype")(cast)
+kernel("real")(jnp.real)
+kernel("imag")(jnp.imag)
+kernel("identity", "stop_gradient", "copy")(lambda x: x)
+
+
+@kernel("to_device")
+def _to_device(x: Any, device: Any, source: Any, split: bool) -> Any:
+    return lax.with_sharding_constraint(x, device.sharded.sharding) if split else x
+
+
+kernel("reshape")(lambda x, shape: jnp.reshape(x, shape))
+kernel("transpose")(lambda x, axes: jnp.transpose(x, axes))
+kernel("broadcast_to")(lambda x, shape: jnp.broadcast_to(x, shape))
+kernel("concatenate", policy=promoted)(lambda *arrays, axis: jnp.concatenate(arrays, axis))
+kernel("stack", policy=promoted)(lambda *arrays, axis: jnp.stack(arrays, axis))
+
+
+def _accumulator(kinds: Sequence[Kind]) -> list[DType]:
+    """Sums and products of small integers are taken in the widest type of their kind."""
+    dtype = np.dtype(kinds[0])
+    return [np.zeros(0, dtype).sum().dtype if dtype.kind in "biu" else dtype]
+
+
+for _name in ("sum", "prod", "cumsum", "cumprod"):
+    kernel(_name, policy=_accumulator)(getattr(jnp, _name))
+for _name in ("max", "min", "any", "all", "argmax", "argmin"):
+    kernel(_name)(getattr(jnp, _name))
