@@ -5,6 +5,8 @@ import numpy as np
 from tape import ops
 from tape.gradients.partials import Shape
 from tape.gradients.rules import define, define_joint
+from tape.numpy._matrices import adjoint, conj, substitute
+from tape.ops import linalg
 from tape.tensors import Array
 
 
@@ -25,9 +27,42 @@ def _matmul_by_right(g: Array, x: Array, shape: Shape) -> Array:
     return g @ x if len(shape) == 1 and x.ndim == 2 else x.mT @ g if len(shape) > 1 else g[..., None] * x
 
 
-def _solve(g: Array, a: Array, out: Array, needed: list[bool]) -> list[Array]:
-    by_b = ops.solve(a.mT, g)
-    return [-by_b @ out.mT if needed[0] else None, by_b]
+def _by_both(by_b: Array, x: Array, needed: list[bool]) -> list[Array]:
+    """The gradients of ``a`` and ``b`` where ``a @ x == b``."""
+    if not needed[0]:
+        return [None, by_b]
+    return [-by_b * x.mT if x.shape[-1] == 1 else -by_b @ x.mT, by_b]
+
+
+def _pinv(g: Array, a: Array, out: Array) -> Array:
+    """The derivative among matrices of the same rank. No product is larger than ``a``."""
+    if a.shape[-2] < a.shape[-1]:
+        return _pinv(g.mT, a.mT, out.mT).mT
+    g, back = conj(g), adjoint(out)
+    through_rows = adjoint(g) @ (out @ back)
+    through_columns = back @ (out @ adjoint(g))
+    within = back @ (g @ back) + a @ (out @ through_rows) + through_columns @ (out @ a)
+    return conj(through_rows + through_columns - within)
+
+
+def _cofactors(a: Array) -> Array:
+    """Small matrices have a closed form, which is exact and fuses with the ops around it."""
+    n = a.shape[-1]
+    if n < 2:
+        return np.ones(a.shape, a.dtype)
+    if n == 2:
+        return a[..., ::-1, ::-1] * np.array([[1, -1], [-1, 1]], a.dtype)
+    if n == 3:
+        wide = ops.concatenate(a[..., 1:], a[..., :2], axis=a.ndim - 1)
+        tiled = ops.concatenate(wide[..., 1:, :], wide[..., :2, :], axis=a.ndim - 2)
+        return tiled[..., :3, :3] * tiled[..., 1:, 1:] - tiled[..., :3, 1:] * tiled[..., 1:, :3]
+    return linalg.cofactor(a)
+
+
+def _cofactor(g: Array, a: Array, directions: list[Array], needed: list[bool]) -> list[Array]:
+    """A derivative of ``det`` is symmetric in its directions, so ``g`` just takes the place of one."""
+    others = [directions, *(directions[:i] + directions[i + 1 :] for i in range(len(directions)))]
+    return [linalg.cofactor(a, *rest, g) if wanted else None for rest, wanted in zip(others, needed)]
 
 
 def _slogdet(g: tuple[Array, Array], a: Array, out: tuple[Array, Array]) -> Array:
@@ -37,9 +72,17 @@ def _slogdet(g: tuple[Array, Array], a: Array, out: tuple[Array, Array]) -> Arra
         scale = turn if scale is None else scale + turn
     if scale is None:
         return None
-    return scale[..., None, None] * ops.solve(a.mT, np.eye(a.shape[-1], dtype=a.dtype))
+    return scale[..., None, None] * linalg.inv(a).mT
 
 
 define(ops.matmul, _matmul_by_left, _matmul_by_right)
-define_joint(ops.solve, _solve)
-define(ops.slogdet, _slogdet)
+define_joint(linalg.solve, lambda g, a, out, needed: _by_both(linalg.solve(a.mT, g), out, needed))
+define_joint(
+    linalg.solve_triangular,
+    lambda g, a, out, needed, lower: _by_both(substitute(a.mT, g, not lower), out, needed),
+)
+define(linalg.inv, lambda g, out: -(out.mT @ g @ out.mT))
+define(linalg.pinv, _pinv)
+define(linalg.slogdet, _slogdet)
+define(linalg.det, lambda g, a: g[..., None, None] * _cofactors(a))
+define_joint(linalg.cofactor, _cofactor)
