@@ -5,6 +5,7 @@ from typing import Any
 
 from tape.backends.native.emit.loops import Loops
 from tape.backends.native.fusion import Group, Member, alone
+from tape.backends.native.matrices import transposing_call
 from tape.backends.native.nests import Body, Op, Store, arrange
 from tape.backends.native.steps import Call, Expr, Statement, load
 from tape.backends.native.views import Buffer, View
@@ -65,6 +66,9 @@ def _calls(group: Group, private: set[Buffer], copies: dict[Any, View]) -> list[
     body, reads, writes = _describe(group, private)
     if not writes:
         return []
+    is_copy = [op.name for op in body.ops] == ["load"] and len(writes) == 1 and not body.stores[0].combine
+    if is_copy and (call := transposing_call(reads[0], writes[0])):
+        return [call]
     nest = arrange(body)
     before, after = [], []
     for index, strides, size in nest.repacked:

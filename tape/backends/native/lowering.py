@@ -13,7 +13,7 @@ from tape.backends.native.steps import HEAVY, Expr, Statement, Step, literal, lo
 from tape.backends.native.views import DType, Shape, View, allocate, axis_order, constant_view
 from tape.graph import Graph, Value
 
-_MAX_RECIPE_COST, _MAX_RECIPE_LOADS = 96, 12
+_MAX_RECIPE_COST, _MAX_RECIPE_LOADS = 128, 12
 _RECOMPUTE_FROM_BYTES = 16 * 1024
 _LITERALS = (0, 1, -1, 2)  # Other numbers are loaded, so that loops that differ only in them share code.
 

@@ -8,9 +8,12 @@ from tape.backends.native.machine import MACHINE
 from tape.backends.native.steps import op_cost
 from tape.backends.native.views import DType, Shape, dense_strides
 
-_TASK_CYCLES = 6000  # Less work than this does not repay handing it to another thread.
+_TASK_CYCLES = 4000  # Less work than this does not repay handing it to another thread.
 _MAX_TASKS = 64
 _REPACK_FROM_REPEATS = 4
+_FIRST_CACHE_BYTES = 32 * 1024
+MIN_TRANSPOSED = 4
+"""The shortest side of a block that is transposed in registers."""
 
 
 class Op(NamedTuple):
@@ -107,11 +110,22 @@ def _repeats(body: Body, strides: Shape) -> int:
     return prod(extent for extent, stride in zip(body.shape, strides) if not stride)
 
 
-def _should_repack(body: Body, op: Op, axis: int) -> bool:
+def _strided_cycles(stride: int, lanes: int) -> float:
+    return abs(stride) if abs(stride) <= 4 else 1.5 * lanes
+
+
+def _repacking_cycles(body: Body, op: Op, axis: int, lanes: int) -> float | None:
+    """What it costs, for each vector read, to copy an operand so that it lies along ``axis``, if that pays."""
     if op.name != "load" or body.strides[op.detail][axis] in (0, 1) or prod(body.shape) < 1024:
-        return False
-    is_gathered = any(other.name == "gather" and other.detail == op.detail for other in body.ops)
-    return not is_gathered and _repeats(body, body.strides[op.detail]) >= _REPACK_FROM_REPEATS
+        return None
+    if any(other.name == "gather" and other.detail == op.detail for other in body.ops):
+        return None
+    strides = body.strides[op.detail]
+    direct, repeats = _strided_cycles(strides[axis], lanes), _repeats(body, strides)
+    sides = body.shape[axis], body.shape[strides.index(1)] if 1 in strides else 0
+    if min(sides) >= MIN_TRANSPOSED and op.dtype.itemsize >= 4 and len(body.ops) > 1 and direct > 4:
+        return 4 * lanes / min(*sides, lanes) / repeats
+    return direct / repeats if repeats >= _REPACK_FROM_REPEATS else None
 
 
 def _cycles(body: Body, axis: int | None, lanes: int) -> float:
@@ -122,20 +136,24 @@ def _cycles(body: Body, axis: int | None, lanes: int) -> float:
         return total * (each + len(body.strides) / 2)
     extent, dependence, per_row = body.shape[axis], body.dependence(), 1.0
     used = min(lanes, extent)
+
+    def streaming(strides: Shape, dtype: DType) -> float:
+        return 2 if total // _repeats(body, strides) * dtype.itemsize > _FIRST_CACHE_BYTES else 0.5
+
     for op in body.ops:
         if op.name == "ufunc":
             each += 8 * used
         elif op.name == "gather" and axis in dependence[op.args[0]]:
             each += 1.5 * used
         elif op.name in ("load", "gather"):
-            stride = abs(body.strides[op.detail][axis])
-            if _should_repack(body, op, axis):
-                each += 0.5 + used / _repeats(body, body.strides[op.detail])
-            else:
-                each += 0.25 if not stride else 0.5 if stride == 1 else stride if stride <= 4 else 1.5 * used
-    for _, strides in body.targets:
+            strides, repacking = body.strides[op.detail], _repacking_cycles(body, op, axis, lanes)
+            each += streaming(strides, op.dtype) if strides[axis] else 0.25
+            if strides[axis] not in (0, 1):
+                each += _strided_cycles(strides[axis], used) if repacking is None else repacking
+    for store, strides in body.targets:
         if strides[axis]:
-            each += 1 if strides[axis] == 1 else 2 * used
+            each += 2 * streaming(strides, body.ops[store.value].dtype) + (abs(strides[axis]) > 1) * 2 * used
+            each += used.bit_length() * (store.running and axis == len(body.shape) - 1)
         else:
             per_row += used.bit_length()
     return total / extent * (-(-extent // lanes) * each + per_row)
@@ -147,9 +165,11 @@ def _width(body: Body, extent: int, lanes: int) -> int:
     calls = any(op.name == "ufunc" for op in body.ops)
     reduces = any(store.combine for store in body.stores)
     most = 4 if (reduces and cost <= 8 and len(body.stores) <= 2) or (calls and cost <= 160) else 2
+    if body.stores[0].running:
+        most = 1 if body.strides[-1][-1] in (1, -1) else 2
     if extent <= lanes * most:
         return 1 << (extent - 1).bit_length()
-    if prod(body.shape) < 4096 or (cost > 80 and not calls):
+    if prod(body.shape) * (cost + 4) < 30_000 or (cost > 120 and not calls):
         return lanes
     while most > 1 and -extent % (lanes * most) > extent / 8:
         most //= 2
@@ -162,7 +182,7 @@ def _loop_order(body: Body, vector: int | None, width: int) -> list[int]:
     if vector is None:
         return axes
     if body.stores[0].running:
-        return [*axes[:-1], vector, axes[-1]]
+        return [*axes, vector] if vector == len(axes) else [*axes[:-1], vector, axes[-1]]
     reductions = [strides for store, strides in body.targets if store.combine]
     inner = [axis for axis in axes if reductions and not any(strides[axis] for strides in reductions)]
     if not any(strides[vector] for strides in reductions):
@@ -206,7 +226,8 @@ def arrange(given: Body) -> Nest:
     """Plan the loops of a body."""
     body, numbers = _coalesce(given)
     lanes = MACHINE.lanes(max((op.dtype for op in body.ops), key=lambda dtype: dtype.itemsize))
-    free = [axis for axis in reversed(range(len(body.shape))) if axis not in _sequential_axes(body)]
+    blocked = () if body.stores[0].running else _sequential_axes(body)
+    free = [axis for axis in reversed(range(len(body.shape))) if axis not in blocked]
     vector = min([*free, None], key=lambda axis: _cycles(body, axis, lanes))
     work = _cycles(body, vector, lanes)
     width = 1 if vector is None else _width(body, body.shape[vector], lanes)
@@ -226,7 +247,7 @@ def arrange(given: Body) -> Nest:
     repacked = [
         (op.detail, *replace(op.detail))
         for op in body.ops
-        if vector is not None and _should_repack(body, op, vector)
+        if vector is not None and _repacking_cycles(body, op, vector, lanes) is not None
     ]
     partial = []
     for index, (store, strides) in enumerate(body.targets):

@@ -63,14 +63,14 @@ class Expr:
         return Expr(self.op, self.dtype, tuple(args), view, self.detail)
 
 
-_COSTS = {"load": 0, "literal": 0, "position": 0, "divide": 4, "sqrt": 6, "gather": 4, "ufunc": 60}
-_COSTS |= dict.fromkeys(("exp", "expm1", "floor_divide", "remainder"), 20)
-_COSTS |= dict.fromkeys(("log", "log1p", "tanh", "tanh_slope", "expit", "sin", "cos"), 28)
-_COSTS |= {"logaddexp": 56}
+_COSTS = {"load": 0, "literal": 0, "position": 0, "divide": 8, "sqrt": 14, "gather": 4, "ufunc": 60}
+_COSTS |= dict.fromkeys(("exp", "expm1", "floor_divide", "remainder"), 24)
+_COSTS |= dict.fromkeys(("log", "log1p", "tanh", "tanh_slope", "expit", "sin", "cos"), 36)
+_COSTS |= {"logaddexp": 64}
 
 
 def op_cost(op: str) -> int:
-    """Roughly the number of vector instructions in an op."""
+    """Roughly an op's time, in simple vector instructions."""
     return _COSTS.get(op, 1)
 
 
@@ -136,7 +136,7 @@ class Routine(Hashable, Protocol):
 
 @dataclass(eq=False, slots=True)
 class Call:
-    """One row of a program's table. Its operands are ``reads``, ``writes`` and then ``objects``."""
+    """One row of a program's table. It holds ``reads``, ``writes``, ``objects`` and ``numbers``, in order."""
 
     routine: Routine
     reads: Sequence[View]
@@ -145,6 +145,7 @@ class Call:
     tasks: int = 1
     can_fail: bool = False
     objects: Sequence[Any] = ()  # Passed by address: a program's table, or a Python callable.
+    numbers: Sequence[int] = ()
     may_overwrite: Sequence[tuple[Buffer, Buffer]] = ()  # A result, and an operand whose memory it may take.
 
 

@@ -46,6 +46,7 @@ def _link(program: Program, compiled: dict[Routine, Compiled], keep: list[Any]) 
             if not isinstance(item, Program):
                 keep.append(item)
             words += ABSOLUTE_SLOT, _link(item, compiled, keep) if isinstance(item, Program) else id(item)
+        words += call.numbers
     operands = np.array(words, np.int64)
     start = address_of(operands)
     table = np.array([(routine, start + 8 * place) for routine, place in rows] + [(0, 0)], np.int64)

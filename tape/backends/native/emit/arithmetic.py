@@ -168,6 +168,14 @@ def compute(name: str, dtype: DType, args: Sequence[Register]) -> Register:
     return args[0].select(*args[1:]) if name == "where" else _FORMULAS[dtype.kind][name](*args)
 
 
+def running_sums(x: Register, dtype: DType) -> Register:
+    """The sums up to each lane. Halves are joined so that, as in order, adding zero changes nothing."""
+    for level in range(x.lanes.bit_length() - 1):
+        picks = [(lane >> level << level) - 1 if lane >> level & 1 else x.lanes for lane in range(x.lanes)]
+        x = compute("add", dtype, [x, x.shuffle(picks)])
+    return x
+
+
 def identity(combine: str, dtype: DType) -> float:
     """The value that a reduction starts from."""
     if combine in ("add", "multiply"):

@@ -23,11 +23,18 @@ _EMITTED_DTYPES: dict[str, Rule] = {
 }
 
 
+def _add(lowering: Lowering, node: Node) -> None:
+    if not matmul.add_to_product(lowering, node):
+        elementwise.ufunc(lowering, node)
+
+
 def _find_rule(node: Node) -> Rule:
     if node.op_type in _ANY_DTYPE:
         return _ANY_DTYPE[node.op_type]
     if not all(is_emitted(value.dtype) for value in node.inputs + node.outputs):
         raise Unsupported
+    if node.kernel is np.add and not node.attrs:
+        return _add
     if isinstance(node.kernel, np.ufunc) and node.kernel.signature is None and not node.attrs:
         return elementwise.ufunc
     if node.op_type in _EMITTED_DTYPES:

@@ -4,14 +4,13 @@ from math import prod
 
 import numpy as np
 
-from tape.backends.native.emit.gemm import Gemm, choose_tile
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
-from tape.backends.native.nests import count_tasks
+from tape.backends.native.matrices import choose_tile, product_call
 from tape.backends.native.rules.linalg import call_gufunc
 from tape.backends.native.rules.reductions import reduce_to
-from tape.backends.native.steps import Call, apply, cast, literal, load
-from tape.backends.native.views import DType, Shape, View, allocate
+from tape.backends.native.steps import apply, cast, literal, load
+from tape.backends.native.views import Buffer, DType, Shape, View, allocate, axis_order
 from tape.graph import Node, Value
 
 _MAX_FUSED_PRODUCTS = 128
@@ -59,7 +58,7 @@ def _cycles(a: View, b: View) -> float:
     """Roughly what a product costs with vectors along the rows of ``b``."""
     lanes = MACHINE.lanes(a.buffer.dtype)
     transposing = 0 if b.strides[-1] == 1 else prod(n for n, s in zip(b.shape, b.strides) if s)
-    return a.size * max(-(-b.shape[-1] // lanes), 1.5) / 2 + transposing / 2
+    return a.size * max(-(-b.shape[-1] // lanes), 1.5) / 2 + transposing / lanes * 4
 
 
 def _product(lowering: Lowering, a: View, b: View, c_order: bool) -> View:
@@ -68,7 +67,9 @@ def _product(lowering: Lowering, a: View, b: View, c_order: bool) -> View:
         c = allocate(shape, dtype)
         call_gufunc(lowering, np.matmul, [a, b], [c], shape[:-2], [*a.shape[-2:], shape[-1]])
         return c
-    flipping = prod(shape) * (1 if c_order else 0.25)
+    # The flipped product leaves its result transposed, which helps its readers if its rows are short.
+    suits = not c_order and axis_order(shape, [])[-1] == len(shape) - 2
+    flipping = prod(shape) * (-0.5 if suits else 0.5)
     if _cycles(_flip(b), _flip(a)) + flipping < _cycles(a, b):
         return _flip(_deep_product(lowering, _flip(b), _flip(a)))
     return _deep_product(lowering, a, b)
@@ -79,7 +80,7 @@ def _deep_product(lowering: Lowering, a: View, b: View) -> View:
     shape, depth, last = (*a.shape[:-1], b.shape[-1]), a.shape[-1], len(a.shape) - 1
     c = allocate(shape, a.buffer.dtype)
     piece = max(256, 4 * min(shape[-2:]))
-    if depth < 2 * piece and depth <= _MAX_DEPTH:
+    if depth <= _MAX_DEPTH and (depth < 4 * piece or prod(shape) > 4096):
         _gemm(lowering, a, b, c)
         return c
     piece = next((n for n in range(piece, piece // 2, -1) if depth % n == 0), piece)
@@ -127,17 +128,35 @@ def _gemm(lowering: Lowering, a: View, b: View, c: View) -> None:
         flat_a, flat_c = (v.reshape((prod(v.shape[:-1]), v.shape[-1])) for v in (a, c))
         if flat_a and flat_c:
             a, b, c = flat_a, b.pick([-2, -1]), flat_c
-    *batch, rows, depth = a.shape
-    columns, dtype = b.shape[-1], a.buffer.dtype
-    height, width = choose_tile(rows, columns, dtype)
-    is_large = depth * columns * dtype.itemsize > _CACHED_BYTES
-    panel_stride = 0
+    (rows, columns), dtype = c.shape[-2:], a.buffer.dtype
+    (height, width), packed = choose_tile(rows, columns, dtype), 0
+    is_large = b.shape[-2] * columns * dtype.itemsize > _CACHED_BYTES
     if b.strides[-1] != 1 or (is_large and columns > width and rows > 8 * height):
-        b, panel_stride = _pack(lowering, b, width)
-    tiles = -(-rows // height)
-    blocks = -(-tiles // 16) if is_large else tiles
-    work = a.size * -(-columns // MACHINE.lanes(dtype)) / 2
-    tasks = min(count_tasks(work), prod(batch) * blocks * -(-columns // width))
-    sizes = (*batch, rows, columns, depth)
-    routine = Gemm(dtype, sizes, a.strides, b.strides, c.strides, height, width, panel_stride, blocks, tasks)
-    lowering.steps.append(Call(routine, [a, b], [c], work, tasks))
+        b, packed = _pack(lowering, b, width)
+    lowering.steps.append(product_call(a, b, c, packed))
+    lowering.memo[c.buffer] = a, b, c, packed, a.buffer.version, b.buffer.version
+
+
+def add_to_product(lowering: Lowering, node: Node) -> bool:
+    """Lower an ``add`` as the last step of a product, if it is the only reader of one.
+
+    A weight that is used many times has such a sum as its gradient, whose terms would all be stored.
+    """
+    (result,) = node.outputs
+    for other, value in (node.inputs, node.inputs[::-1]):
+        view = lowering.peek(value)
+        if view.buffer not in lowering.memo or lowering.uses[value] > 1 or value is other:
+            continue
+        a, b, c, packed, *versions = lowering.memo[view.buffer]
+        is_alike = all((v.shape, v.dtype) == (result.shape, view.buffer.dtype) for v in (value, other))
+        if not is_alike or versions != [a.buffer.version, b.buffer.version] or view.buffer.version:
+            continue
+        addend = lowering.read(other, result.shape)
+        is_whole = view.size == c.size == c.buffer.size and not view.repeats and min(view.strides) >= 0
+        if addend.op == "load" and addend.view and addend.view.strides == view.strides and is_whole:
+            total = Buffer(view.buffer.dtype, view.buffer.size)
+            alike = c._replace(buffer=addend.view.buffer, offset=addend.view.offset)
+            lowering.steps.append(product_call(a, b, c._replace(buffer=total), packed, alike))
+            lowering.bind(result, view._replace(buffer=total))
+            return True
+    return False
