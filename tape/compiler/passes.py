@@ -1,0 +1,145 @@
+"""Functions from graph to graph. Each takes time linear in the graph's size."""
+
+import hashlib
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from tape import ops
+from tape.compiler.builder import constant_value
+from tape.dispatch import OPS, Family
+from tape.graph import Graph, Node, Value, run_kernel
+
+FOLD_LIMIT = 1 << 12
+"""Folding makes no constant with more elements than this, unless an input is as large."""
+
+_COPIES = frozenset({"identity", "stop_gradient", "copy"})
+_IDLE_IF_SAME_TYPE = frozenset({"astype", "reshape", "broadcast_to", "positive", "real"})
+_SELF_DESCRIBING = frozenset({int, str, type(None), type(...)})
+
+
+def optimize(graph: Graph) -> Graph:
+    """An equal graph with no duplicate, constant, idle or dead nodes."""
+    return prune(simplify(prune(graph)))
+
+
+def simplify(graph: Graph) -> Graph:
+    """Merge duplicates, fold constants, and skip the nodes that change nothing."""
+    replaced: dict[Value, Value] = {}
+    seen: dict[Hashable, Node] = {}
+    nodes = []
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            inputs = tuple([replaced.get(value, value) for value in node.inputs])
+            if inputs != node.inputs:
+                node = Node(node.op_type, node.kernel, inputs, node.outputs, node.attrs)
+            if (same := _unchanged_input(node)) is not None:
+                replaced[node.outputs[0]] = same
+                continue
+            key = (node.kernel, inputs, freeze(node.attrs) if node.attrs else None)
+            twin = seen.setdefault(key, node)
+            if twin is not node:
+                replaced.update((new, replaced.get(old, old)) for new, old in zip(node.outputs, twin.outputs))
+            elif (results := _folded(node)) is not None:
+                replaced.update(zip(node.outputs, results))
+            else:
+                nodes.append(node)
+    return Graph(graph.inputs, nodes, [replaced.get(value, value) for value in graph.outputs])
+
+
+def _unchanged_input(node: Node) -> Value | None:
+    if node.op_type in _COPIES:
+        return node.inputs[0]
+    if node.op_type in _IDLE_IF_SAME_TYPE:
+        candidates = node.inputs
+    elif node.op_type == "multiply" and node.outputs[0].dtype.kind != "c":
+        x, y = node.inputs
+        candidates = (x,) if _is_one(y) else (y,) if _is_one(x) else ()
+    else:
+        return None
+    output = node.outputs[0]
+    return next((x for x in candidates if x.shape == output.shape and x.dtype == output.dtype), None)
+
+
+def _is_one(value: Value) -> bool:
+    return value.constant is not None and not value.shape and value.constant.item() == 1
+
+
+def _folded(node: Node) -> list[Value] | None:
+    for value in node.inputs:
+        if value.constant is None:
+            return None
+    limit = max([FOLD_LIMIT, *(math.prod(value.shape) for value in node.inputs)])
+    if node.op_type in ("broadcast_to", "scan") or any(math.prod(v.shape) > limit for v in node.outputs):
+        return None
+    try:
+        return list(map(constant_value, run_kernel(node, [value.constant for value in node.inputs])))
+    except Exception:
+        return None  # it is for the call to fail
+
+
+def prune(graph: Graph) -> Graph:
+    """Drop the nodes that no output needs, unless they could reject the call."""
+    live = set(graph.outputs)
+    nodes = []
+    for node in reversed(graph.nodes):
+        if not live.isdisjoint(node.outputs) or can_fail(node):
+            live.update(node.inputs)
+            nodes.append(node)
+    return Graph(graph.inputs, nodes[::-1], graph.outputs)
+
+
+def can_fail(node: Node) -> bool:
+    """Whether the node could raise, or give another shape, for other values of its inputs."""
+    if node.op_type == "scan":
+        return any(map(can_fail, node.attrs["body"].nodes))
+    op = OPS.get(node.op_type)
+    if op is None or (op.family is Family.GENERAL and op not in (ops.argmax, ops.argmin)):
+        return True
+    if "index" in node.attrs:
+        return any(value.constant is None for value in node.inputs[len(op.input_names) - 1 :])
+    return node.op_type == "power" and node.outputs[0].dtype.kind in "iu"
+
+
+def fingerprint(graph: Graph) -> Hashable:
+    """Something that two graphs share exactly when they are the same program."""
+    names: dict[Value, Hashable] = {value: position for position, value in enumerate(graph.inputs)}
+    rows: list[Hashable] = [(value.shape, value.dtype) for value in graph.inputs]
+
+    def name(value: Value) -> Hashable:
+        if value not in names:
+            names[value] = len(names)
+            rows.append(freeze(value.constant))
+        return names[value]
+
+    for node in graph.nodes:
+        inputs = [names.get(value) or name(value) for value in node.inputs]
+        rows.append((node.op_type, node.kernel, freeze(node.attrs) if node.attrs else None, *inputs))
+        for value in node.outputs:
+            names[value] = len(names)
+            rows.append(value.shape)
+    outputs = tuple(map(name, graph.outputs))
+    return tuple(rows), outputs
+
+
+def freeze(x: Any) -> Hashable:
+    """A hashable form of an attribute."""
+    kind = type(x)
+    if kind in _SELF_DESCRIBING:
+        return x  # type: ignore[no-any-return]
+    if kind is tuple or kind is list:
+        return (kind, *map(freeze, x))
+    if kind is dict:
+        return (*x, *map(freeze, x.values()))
+    if kind is slice:
+        return (kind, x.start, x.stop, x.step)
+    if kind is Graph:
+        return fingerprint(x)
+    if isinstance(x, np.ndarray | np.generic):
+        content = x.tobytes()
+        return x.shape, x.dtype.str, content if len(content) < 1024 else hashlib.sha256(content).digest()
+    if isinstance(x, float | complex):
+        return kind, repr(x)
+    return kind, x if isinstance(x, Hashable) else id(x)

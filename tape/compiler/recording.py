@@ -1,0 +1,282 @@
+"""One call of the Python function, recorded."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tape import graph, ops
+from tape.compiler.arguments import Arguments, Leaf, Substitution, children, rebuilt
+from tape.compiler.builder import GraphBuilder
+from tape.compiler.standins import Number, StandIn, is_plain, number, set_class, stand_in
+from tape.context import Exit, local
+from tape.dispatch import Op
+from tape.errors import Line, user_line
+from tape.graph import Node, Value
+from tape.tensors import Placed, Tensor, defer, leak
+from tape.views import View
+
+MAX_NODES = 100_000
+"""A recording with more ops than this is not compiled."""
+
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_NATURAL = {float: _DOUBLE, int: np.dtype(np.int64)}
+
+
+@dataclass
+class Obstacle:
+    """Why a function is not compiled, and what to do about it."""
+
+    cause: str
+    remedy: str
+    line: Line | None = None
+
+
+@dataclass(eq=False)
+class Input:
+    """A tensor from outside the call, as it was when the call first met it."""
+
+    tensor: Tensor
+    key: int
+    data: Any  # holding it also keeps writes from reusing its memory
+    value: Value
+    name: str = ""  # the local of generated code that holds the tensor, array or number
+    array: Any = None  # the caller's own array or NumPy scalar, if the tensor stands in for one
+
+    @property
+    def is_written(self) -> bool:
+        return self.tensor._key != self.key
+
+
+class Recording(GraphBuilder):
+    """Runs a function once, on stand-ins, and notes what later calls must check and compute."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        super().__init__()
+        self.arguments = arguments
+        self.source = arguments.source.copy()
+        self.is_open = True
+        self.inputs: dict[int, Input] = {}  # by the identity of the tensor
+        self.obstacle: Obstacle | None = None
+        self.guards: list[Line] = []
+        self.promotions: dict[Line, str] = {}
+        self.made_text = False
+        self.backends: set[Any] = set()
+        self._once: dict[Any, Any] = {}
+        self._plain: dict[int, tuple[Any, Any]] = {}
+        stand_ins = {leaf.name: self._stand_in(leaf) for leaf in arguments.arrays}
+        stand_ins.update({name: number(value, name, self) for value, name, _ in arguments.numbers})
+        self.substitution = Substitution(arguments, stand_ins)
+
+    def _stand_in(self, leaf: Leaf) -> Tensor:
+        array = leaf.value
+        if isinstance(array, Tensor):
+            self.meet(array)
+            return array
+        if id(array) not in self._once or isinstance(array, np.generic):
+            data = array.astype(array.dtype.newbyteorder("="))
+            self._once[id(array)] = self._add_input(stand_in(data), leaf.name, array)
+        found: Input = self._once[id(array)]
+        if found.name != leaf.name:
+            self.source.require(f"{leaf.name} is {found.name}", leaf.subject)
+        return found.tensor
+
+    def _add_input(self, tensor: Tensor, name: str = "", array: Any = None) -> Input:
+        value = self.values.get(tensor._key) or Value(tensor.shape, tensor.dtype)
+        self.values[tensor._key] = value
+        self.inputs[id(tensor)] = found = Input(tensor, tensor._key, tensor._data, value, name, array)
+        return found
+
+    def meet(self, tensor: Tensor) -> Input:
+        """The input for a tensor that is older than the call."""
+        return self.inputs.get(id(tensor)) or self._add_input(tensor)
+
+    def new_input(self, tensor: Tensor) -> Value:
+        return self.meet(tensor).value
+
+    def refuse(self, cause: str, remedy: str, line: Line | None = None) -> None:
+        self.obstacle = self.obstacle or Obstacle(cause, remedy, line)
+
+    def run(self, f: Callable[..., Any], reads: Any) -> Any:
+        """Call ``f``, and leave the caller's arguments as the plain function would, even if it raises."""
+        context = local.context
+        context.push(self)
+        try:
+            with reads:
+                result = f(*self.substitution.args, **self.substitution.kwargs)
+            _compute_deferred(result, set())
+            return result
+        finally:
+            context.pop(self)
+            self.is_open = False
+            self._store_arrays()
+            if changed := self.substitution.copy_back(self.plain):
+                self.refuse(
+                    f"it changes the contents of its argument {changed}", "Return a new nest instead."
+                )
+
+    def _store_arrays(self) -> None:
+        for found in self.inputs.values():
+            if found.array is not None and found.is_written and found.array.flags.writeable:
+                found.array[...] = found.tensor._data
+
+    def plain(self, x: Any) -> Any:
+        """What the plain function would have in place of ``x``, which may be a nest."""
+        if id(x) in self.substitution.originals:
+            return self.substitution.originals[id(x)].value
+        if id(x) not in self._plain:
+            self._plain[id(x)] = x, x
+            self._plain[id(x)] = x, self._made_plain(x)
+        return self._plain[id(x)][1]
+
+    def _made_plain(self, x: Any) -> Any:
+        if type(x) is Number:
+            return x._data.value
+        if isinstance(x, Tensor):
+            if not is_plain(x):
+                return x
+            if id(x) in self.inputs and self.inputs[id(x)].array is not None:
+                return self.inputs[id(x)].array
+            if type(x._link) is View and isinstance(view := self._replayed(x._link), np.ndarray):
+                return view
+            data = x._data.to_numpy() if isinstance(x._data, Placed) else x._data
+            return data.copy("K") if isinstance(data, np.ndarray) else data
+        before = children(x) or {}
+        after = {key: self.plain(item) for key, item in before.items()}
+        return x if all(after[key] is before[key] for key in before) else rebuilt(x, after)
+
+    def _replayed(self, link: View) -> Any:
+        array = self.plain(link.base)
+        for op, inputs, attrs in link.steps():
+            array = op.kernel(array, *map(self.plain, inputs), **attrs)
+        return array
+
+    def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
+        plain, single = op is not ops.identity, False
+        for x in inputs:
+            if isinstance(x, Tensor):
+                plain = plain and is_plain(x)
+                single = single or x._data.dtype is _SINGLE
+        for item in output if isinstance(output, tuple) else (output,):
+            if isinstance(item._data, Placed):
+                self.backends.add(item._data.backend)
+            elif plain:
+                set_class(item, StandIn)
+            if single and item._data.dtype is _DOUBLE and op is not ops.astype:
+                self.promotions.setdefault(user_line(), op.op_type)
+        if len(self.nodes) < MAX_NODES:
+            super().record(op, inputs, attrs, output)
+        elif self.obstacle is None:
+            self.refuse(f"it runs more than {MAX_NODES:,} ops", "Write the loop with tape.scan.", user_line())
+
+    def returning(self, results: Sequence[Any], arguments: Sequence[Any]) -> None:
+        if local.context.recorders == (self,) and all(map(is_plain, arguments)):
+            for result in results:
+                if isinstance(result, Tensor):
+                    result._data  # noqa: B018 - a deferred tensor must be computed before its class is set
+                    set_class(result, StandIn)
+
+    def writing(self, target: Any, value: Any) -> None:
+        super().writing(target, value)
+        if target._key < self.start:
+            self.meet(target)
+        if isinstance(target, StandIn) and isinstance(value, Tensor) and not is_plain(value):
+            self._check_untracked(value)
+        found = self.inputs.get(id(target))
+        if found is not None and found.array is not None:
+            self._writing_argument(found)
+
+    def _check_untracked(self, value: Tensor) -> None:
+        if any(recorder.tracks(value) for recorder in local.context.recorders):
+            leak(value, "Writing into an ndarray", "`a = a + t` for `a += t`, or an array from tape.numpy")
+
+    def _writing_argument(self, written: Input) -> None:
+        if not written.array.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        for other in self.inputs.values():
+            if (
+                other is not written
+                and other.array is not None
+                and np.shares_memory(other.array, written.array)
+            ):
+                self.refuse("it writes to an argument that overlaps another", "Pass a copy.", user_line())
+                defer(other.tensor, _Reread(written, other.array))
+
+    def exiting(self, tensor: Any, how: Exit) -> None:
+        if how is Exit.TEXT:
+            self.note_text()
+        if how is not Exit.VALUE or type(tensor) is Number or self.obstacle:
+            return
+        value, data = self.value_of(tensor), tensor._data
+        if value.constant is None and not getattr(data, "depth", 0):
+            expected = np.array(data.to_numpy() if isinstance(data, Placed) else data)
+            self.nodes.append(Node("guard", graph.guard, (value,), (), {"expected": expected}))
+            self.guards.append(user_line())
+
+    def note_text(self) -> None:
+        """A value was formatted. That is harmless in a ``print``, but not in a result."""
+        self.made_text = True
+
+    def compute(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        """Apply one of Python's operators to numbers, now and in every later call."""
+        numbers = [x for x in operands if type(x) is Number]
+        try:
+            value = function(*(x._data.value if type(x) is Number else x for x in operands))
+        except Exception:
+            for x in numbers:
+                x._real_value()
+            raise
+        if len(self.source.lines) > MAX_NODES:
+            self.refuse(f"it runs more than {MAX_NODES:,} ops", "Write the loop with tape.scan.", user_line())
+            return value
+        names = [x._data.name if type(x) is Number else self.source.constant(x) for x in operands]
+        name = self.source.let(f"{self.source.constant(function)}({', '.join(names)})")
+        if type(value) not in (int, float):
+            self.pin(name, value)
+            return value
+        if function.__name__ == "pow":
+            self.source.require_type(name, type(value), "the type of a power")
+        return number(value, name, self)
+
+    def pin(self, name: str, value: Any) -> None:
+        """The Python has seen the value of a number, so later calls must have the same."""
+        if name not in self._once:
+            self._once[name] = True
+            self.guards.append(user_line())
+            subject = f"a number used at {self.guards[-1]}"
+            if isinstance(value, tuple):
+                self.source.require(f"repr({name}) == {self.source.constant(repr(value))}", subject)
+            else:
+                self.source.require_same(name, value, subject)
+
+    def number_input(self, name: str, value: Any, dtype: np.dtype[Any]) -> Tensor:
+        """A 0-d tensor with the value of a number."""
+        if (name, dtype) not in self._once:
+            if type(value) is float and dtype.kind in "fc" and dtype != _DOUBLE:
+                return ops.astype(self.number_input(name, value, _DOUBLE), dtype=dtype)  # type: ignore[no-any-return]
+            tensor, local_name = stand_in(dtype.type(value)), name
+            if dtype != _NATURAL[type(value)]:
+                local_name = self.source.let(f"{self.source.constant(dtype.type)}({name})")
+            self._once[name, dtype] = self._add_input(tensor, local_name, tensor._data).tensor
+        return self._once[name, dtype]  # type: ignore[no-any-return]
+
+
+class _Reread:
+    """The recipe of an argument whose memory was written through another argument."""
+
+    def __init__(self, written: Input, array: Any) -> None:
+        self.written, self.array, self.shape, self.dtype = written, array, array.shape, array.dtype
+
+    def __call__(self) -> Any:
+        self.written.array[...] = self.written.tensor._data
+        return self.array.copy()
+
+
+def _compute_deferred(x: Any, seen: set[int]) -> None:
+    if isinstance(x, Tensor):
+        x._data  # noqa: B018 - reading it computes it
+    elif id(x) not in seen:
+        seen.add(id(x))
+        for item in (children(x) or {}).values():
+            _compute_deferred(item, seen)
