@@ -10,7 +10,7 @@ import numpy as np
 
 from tape import dispatch
 from tape.backends.base import Backend
-from tape.backends.names import devices, find_backend, jax_module, register_device
+from tape.backends.names import Device, devices, find_backend, jax_module, register_device
 from tape.backends.numpy_backend import CPU
 from tape.context import Exit, local
 from tape.dispatch import Family, Op, failure, offer
@@ -18,8 +18,6 @@ from tape.errors import LeakError, TapeValueError, user_line
 from tape.tensors import Array, Placed, Tensor, is_tracked, wrap
 
 __all__ = ["device", "devices", "place", "register_device", "to_device"]
-
-Device = str | Backend
 
 
 @contextmanager
@@ -167,15 +165,15 @@ def run_on_device(executable: Any, data: list[Any], updates: Mapping[int, int]) 
     """
     # The third reference is the argument's.
     spare = {
-        place: output
-        for place, output in updates.items()
+        place
+        for place in updates
         if type(data[place]) is Placed
         and sys.getrefcount(data[place]) == 3
         and sys.getrefcount(data[place].buffer) == 2
     }
     buffers = [x.buffer if isinstance(x, Placed) else x for x in data]
     if spare and hasattr(executable, "run_donating"):
-        outputs = executable.run_donating(buffers, spare)
+        outputs = executable.run_donating(buffers, updates, spare)
         if outputs is None:
             for place in spare:
                 data[place].buffer = buffers[place]
@@ -210,6 +208,6 @@ def from_dlpack(x: Any, device: Device | None = None) -> Tensor:
     """A tensor with a copy of another library's array, by default on the same hardware."""
     if not is_on_accelerator(x):
         return place(np.array(np.from_dlpack(x)), device)
-    name, buffer = jax_module("hardware", "Reading an array on an accelerator").from_dlpack(x)
+    name, buffer = jax_module(".hardware", "Reading an array on an accelerator").from_dlpack(x)
     tensor = wrap(Placed(find_backend(name), buffer))
     return tensor if device is None else to_device(tensor, device)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tape.backends.base import Backend
-from tape.backends.names import find_backend
+from tape.backends.names import Device, find_backend
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -39,7 +39,7 @@ class LoggingDevice(Backend):
     multiply (2,), () -> (2,) in ... us
     """
 
-    def __init__(self, device: str | Backend = "cpu", report: Callable[[LoggedOp], Any] = print) -> None:
+    def __init__(self, device: Device = "cpu", report: Callable[[LoggedOp], Any] = print) -> None:
         self.inner = find_backend(device)
         self.report = report
         self.name = f"logging:{next(_numbers)}({self.inner.name})"

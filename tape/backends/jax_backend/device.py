@@ -6,10 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from tape.backends.base import Backend
+from tape.backends.base import Backend, Executable
 from tape.backends.jax_backend import hardware, indexing, kernels, linalg  # noqa: F401 - they fill KERNELS
 from tape.backends.jax_backend.eager import EagerOps
+from tape.backends.jax_backend.executable import JaxExecutable
 from tape.errors import TapeTypeError, TapeValueError
+from tape.graph import Graph
 
 
 class JaxBackend(Backend):
@@ -57,6 +59,9 @@ class JaxBackend(Backend):
     ) -> Any:
         result = self.ops.run(op_type, kernel, inputs, attrs)
         return super().run(op_type, kernel, inputs, attrs) if result is None else result
+
+    def compile(self, graph: Graph) -> Executable:
+        return JaxExecutable(self, graph)
 
 
 def single(name: str) -> JaxBackend:

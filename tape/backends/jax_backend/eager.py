@@ -9,7 +9,7 @@ import numpy as np
 
 from tape.backends.jax_backend import lowering
 from tape.backends.jax_backend.indexing import INDEXING, as_window, selected_shape
-from tape.backends.jax_backend.lowering import KERNELS, compact
+from tape.backends.jax_backend.lowering import KERNELS, compact, frozen
 
 _MOST_KEPT = 4096
 
@@ -61,7 +61,7 @@ class EagerOps:
             if window is not None:
                 op_type, inputs = f"{op_type} window", [*inputs, window[0]]
                 attrs = {"sizes": window[1], "shape": window[2]}
-        key: list[Any] = [op_type, definition, _frozen(attrs) if attrs else None]
+        key: list[Any] = [op_type, definition, frozen(attrs) if attrs else None]
         operands = []
         for x in inputs:
             if isinstance(x, np.ndarray):
@@ -106,20 +106,3 @@ class EagerOps:
         for output in jax.tree.leaves(outputs):
             self.check_dtype(output.dtype)
         return op
-
-
-def _frozen(x: Any) -> Hashable:
-    """An attribute as part of a key. Values that compare equal but act differently stay apart."""
-    kind = type(x)
-    if kind is int or x is None:
-        return x
-    if kind is tuple or kind is list:
-        return kind, *map(_frozen, x)
-    if kind is dict:
-        return kind, *x, *map(_frozen, x.values())
-    if kind is slice:
-        return kind, x.start, x.stop, x.step
-    if isinstance(x, np.ndarray | np.generic | float | complex):
-        array = np.asarray(x)
-        return kind, array.shape, array.dtype, array.tobytes()
-    return (kind, x) if isinstance(x, Hashable) else object()

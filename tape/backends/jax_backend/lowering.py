@@ -1,7 +1,7 @@
 """Stating one op in JAX's terms, with NumPy's dtypes and NumPy's conditions for success."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -30,6 +30,9 @@ class Kernel(NamedTuple):
 
 KERNELS: dict[str, Kernel] = {}
 """The kernels of built-in ops by ``op_type``. Other ops run on the host."""
+
+DATA_SHAPED = {"nonzero"}
+"""The ops whose result has a shape that depends on the data."""
 
 
 def kind_of(x: Any) -> Kind:
@@ -146,3 +149,20 @@ def compact(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     if 0 not in array.strides:
         return array
     return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+
+
+def frozen(x: Any) -> Hashable:
+    """An attribute as part of a key. Values that compare equal but act differently stay apart."""
+    kind = type(x)
+    if kind is int or x is None:
+        return x
+    if kind is tuple or kind is list:
+        return kind, *map(frozen, x)
+    if kind is dict:
+        return kind, *x, *map(frozen, x.values())
+    if kind is slice:
+        return kind, x.start, x.stop, x.step
+    if isinstance(x, np.ndarray | np.generic | float | complex):
+        array = np.asarray(x)
+        return kind, array.shape, array.dtype, array.tobytes()
+    return (kind, x) if isinstance(x, Hashable) else object()
