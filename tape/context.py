@@ -24,6 +24,8 @@ class Recorder:
     """
 
     differentiates = False
+    follows_rules = False  # it is offered a custom function's op, as those that differentiate are
+    passive = False  # it only looks on, so transforms return what they would without it
 
     def record(self, op: Any, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
         """``op`` ran on tensors, ndarrays and scalars, and gave a tensor or a tuple of tensors."""
@@ -62,7 +64,7 @@ class Context:
         self.open: tuple[Recorder, ...] = ()  # those that differentiate, even while paused
         self.overrides: Mapping[str, Callable[..., Any]] = {}
         self.device: Any = None  # the backend that new tensors go to; None is NumPy
-        self.opaque = False  # inside the body of a custom gradient
+        self.opaque: tuple[Recorder, ...] = ()  # those outside the custom function that is running
         self.stale: weakref.WeakValueDictionary[int, Any] | None = None  # views whose base was written
 
     def push(self, recorder: Recorder, position: int | None = None) -> None:

@@ -74,7 +74,7 @@ class Op:
         self.rule: Callable[..., Any] | None = None
         self.plans: dict[int, Any] = {}
         if built_in:
-            registry.op_types[op_type] = True
+            registry.built_in_ops.add(op_type)
             OPS.setdefault(op_type, self)
 
     def __repr__(self) -> str:
@@ -235,7 +235,7 @@ def overwrite(op: Op, target: Array, *inputs: Array, **attrs: Any) -> Array:
     if op.in_place is not None and isinstance(target, Tensor):
         for recorder in local.context.recorders:
             recorder.writing(target, inputs[0])
-        if is_exclusive(target):
+        if is_exclusive(target) or (getattr(target._data, "depth", 0) and sys.getrefcount(target._data) == 2):
             op = op.in_place
     return apply(op, (target, *inputs), attrs)
 

@@ -62,3 +62,15 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
 def leaf_name(root: str, structure: Structure, position: int) -> str:
     """How a program would spell one leaf, such as ``params['w'][0]``."""
     return structure.accessors()[position].codify(root)
+
+
+def spread(prefix: Any, nest: Any, name: str) -> list[Any]:
+    """For each leaf of ``nest``, the leaf of ``prefix`` that covers it. In ``prefix``, ``None`` is a leaf."""
+    values, structure = optree.tree_flatten(prefix, lambda x: x is None, namespace=_NAMESPACE)
+    try:
+        branches = structure.flatten_up_to(nest)
+    except ValueError:
+        raise TapeValueError(
+            f"{name}={prefix!r} does not fit values nested like {flatten(nest)[1]}."
+        ) from None
+    return [value for value, branch in zip(values, branches) for _ in flatten(branch)[0]]

@@ -14,8 +14,8 @@ _Rule = TypeVar("_Rule", bound=BackwardFunction)
 
 built_in: dict[str, BackwardFunction] = {}
 registered: dict[str, BackwardFunction] = {}
-op_types: dict[str, bool] = {}
-"""Every declared op, and whether it is one of Tape's own."""
+built_in_ops: set[str] = set()
+user_ops: set[str] = set()
 
 version = 0
 """Grows with each registration, so that compiled code can tell that its rules are out of date."""
@@ -35,9 +35,7 @@ def load_everything() -> bool:
 
 
 def _check(op_type: str, rule: Any) -> None:
-    if op_type not in op_types:
-        load_everything()
-    if op_type not in op_types:
+    if op_type not in built_in_ops | user_ops and not (load_everything() and op_type in built_in_ops):
         raise TapeValueError(f"There is no op {op_type!r}. Check the name, or call tape.register_op first.")
     if not callable(rule):
         raise TapeTypeError(f"The rule for {op_type!r} must be a function of (op, grad), not {rule!r}.")
@@ -51,7 +49,7 @@ def register_gradient(op_type: str) -> Callable[[_Rule], _Rule]:
     """
     if not isinstance(op_type, str):
         raise TapeTypeError('register_gradient takes the name of an op: write @register_gradient("name").')
-    if op_types.get(op_type):
+    if op_type in built_in_ops and op_type not in user_ops:
         raise TapeValueError(
             f"{op_type!r} is a built-in op. To replace its rule for a while, "
             f"use `with tape.override_gradient({{{op_type!r}: rule}}):`."
@@ -88,7 +86,9 @@ def override_gradient(rules: Mapping[str, BackwardFunction]) -> Iterator[None]:
 
 def lookup(op_type: str) -> BackwardFunction:
     """The backward function in force for ``op_type`` on this thread."""
-    for rules in (local.context.overrides, built_in, registered):
+    if op_type not in user_ops and op_type not in built_in_ops:
+        load_everything()
+    for rules in (local.context.overrides, registered if op_type in user_ops else built_in):
         if op_type in rules:
             return rules[op_type]
     raise NoGradientError(

@@ -206,8 +206,9 @@ def read(tensor: Tensor, how: Exit = Exit.VALUE) -> Any:
 def is_tracked(tensor: Tensor) -> bool:
     """Whether turning ``tensor`` into a plain array now would lose a derivative."""
     context = local.context
-    # A custom rule stands in for the body's first derivative, but not for a second one.
-    if sum(recorder.tracks(tensor) for recorder in context.recorders) > context.opaque:
+    trackers = [recorder for recorder in context.recorders if recorder.tracks(tensor)]
+    # A custom rule stands in for its body's first derivative, but not for a second one.
+    if len(trackers) > 1 or (trackers and trackers[0] not in context.opaque):
         return True
     # Other threads may read a variable freely, for logging or evaluation.
     return type(tensor).__hash__ is None and any(r.tracks(tensor) for r in context.elsewhere())

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tape
+from tape.recording import batching_rules
 from tests.op_table import all_rows
 from tests.support import assert_same, directional, inner, is_inexact, leaves, random_like
 
@@ -95,3 +96,56 @@ def test_every_subset_of_unneeded_inputs(row):
         for size in range(1, len(case.args)):
             for subset in itertools.combinations(range(len(case.args)), size):
                 assert_same(tape.grad(case.loss, subset)(*case.args), [full[i] for i in subset])
+
+
+@every_row
+def test_forward_mode_matches_numerical_derivatives(row):
+    for case in smooth_cases(row):
+        _, tangents = tape.jvp(case, case.args, case.directions)
+        for actual, expected in zip(
+            tangents, directional(case.plain, case.args, case.directions), strict=True
+        ):
+            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+            np.testing.assert_allclose(actual, expected, rtol=row.tolerance, atol=row.tolerance)
+
+
+@every_row
+def test_the_modes_nest_in_either_order(row):
+    for case in smooth_cases(row)[:1]:
+        argnums = tuple(range(len(case.args)))
+        _, expected = tape.jvp(case.gradient, case.args, case.directions)
+        slope = tape.grad(lambda *args, c=case: tape.jvp(c.loss, args, c.directions)[1], argnums)
+        assert_same(slope(*case.args), expected, rtol=row.tolerance)
+        for actual, numerical in zip(expected, directional(case.gradient, case.args, case.directions)):
+            np.testing.assert_allclose(actual, numerical, rtol=10 * row.tolerance, atol=10 * row.tolerance)
+
+
+def nudged(x):
+    """A second example near ``x``, so that it stays in the function's domain."""
+    return np.asarray(x * 1.01) if is_inexact(x) else x
+
+
+@every_row
+def test_vmap_matches_a_loop(row, monkeypatch):
+    monkeypatch.setattr(batching_rules, "loop", lambda op, *_: pytest.fail(f"{op} has no batching rule"))
+    for sample in () if row.dynamic else row.samples:
+        places = range(len(sample))
+        for mapped in {tuple(places), *((place,) for place in places)}:
+            second = [nudged(x) if place in mapped else x for place, x in enumerate(sample)]
+            batches = [np.stack([x, second[p]]) if p in mapped else x for p, x in enumerate(sample)]
+            in_axes = tuple(0 if place in mapped else None for place in places)
+            results = [leaves(reference(row)(*map(np.copy, example))) for example in (sample, second)]
+            actual = tape.vmap(lambda *args: leaves(row.function(*args)), in_axes)(*tensors(batches))
+            assert_same(actual, [np.stack(pair) for pair in zip(*results)])
+
+
+@every_row
+def test_vmap_and_gradients_nest_in_either_order(row):
+    for case in () if row.dynamic else smooth_cases(row)[:1]:
+        batches = [np.stack([x, nudged(x)]) for x in case.args]
+        expected = [
+            np.stack(pair) for pair in zip(case.gradient(*case.args), case.gradient(*map(nudged, case.args)))
+        ]
+        assert_same(tape.vmap(case.gradient)(*batches), expected, rtol=row.tolerance)
+        total = tape.grad(lambda *args, c=case: np.sum(tape.vmap(c.loss)(*args)), tuple(range(len(batches))))
+        assert_same(total(*batches), expected, rtol=row.tolerance)

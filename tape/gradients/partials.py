@@ -83,7 +83,7 @@ def cast(x: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def conjugate(x: Array) -> Array:
-    return np.conjugate(x) if x.dtype.kind == "c" else x
+    return np.conjugate(x) if x is not None and x.dtype.kind == "c" else x
 
 
 @lru_cache(maxsize=1024)

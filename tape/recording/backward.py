@@ -57,10 +57,8 @@ class BackwardPass:
         top = max(node for node, _ in seeds)
         if any(leaf not in self.sources for leaf in self.trace.leaves):
             self.needed = self.trace.reaching(list(self.sources), top)
-        for node, seed in seeds:
-            value, mask = opened(seed)
-            if isinstance(value, Tensor) and isinstance(value._data, Placed):
-                self.raw = False
+        if any(isinstance(getattr(opened(seed)[0], "_data", None), Placed) for _, seed in seeds):
+            self.raw = False
         for node, seed in seeds:
             value, mask = opened(seed)
             self.deposit(node, self._unwrapped(value), self._unwrapped(mask))
@@ -109,7 +107,13 @@ class BackwardPass:
                 entry = entries[parent]
                 part = formula(grad, saved, attrs, entry[2])
                 total = grads[parent]
-                if isinstance(part, Partial) or part is None or entry[2] != shape or part.dtype is not entry[3] or isinstance(total, Partial):
+                if (
+                    isinstance(part, Partial)
+                    or part is None
+                    or entry[2] != shape
+                    or part.dtype is not entry[3]
+                    or isinstance(total, Partial)
+                ):
                     self.deposit(parent, part, None, shape)
                 else:
                     grads[parent] = part if total is None else total + part

@@ -7,17 +7,24 @@ from typing import Any, Self
 import numpy as np
 
 from tape import nests
-from tape.context import Exit, Recorder, local
-from tape.creation import as_tensor, like
+from tape.context import Recorder, local
 from tape.dispatch import Op
-from tape.errors import TapeRuntimeError, TapeTypeError, TapeValueError, user_line
-from tape.gradients.partials import Partial, conjugate, dense, zeros
-from tape.recording import sums
-from tape.recording.backward import BackwardPass
+from tape.errors import TapeRuntimeError, TapeTypeError, TapeValueError
+from tape.gradients.partials import conjugate
+from tape.recording import drawing, jacobians
+from tape.recording.checks import (
+    check_source,
+    check_unconnected,
+    computed_too_late,
+    from_another_thread,
+    kind_of,
+    matching,
+)
 from tape.recording.operations import Operation, describe
 from tape.recording.plans import plan_for
+from tape.recording.results import Request, announce
 from tape.recording.trace import FOREIGN, Trace
-from tape.tensors import Placed, Tensor, defer, is_inexact, next_key, snapshot, wrap
+from tape.tensors import Tensor, is_inexact, next_key
 from tape.variables import Variable
 
 
@@ -142,7 +149,7 @@ class GradientTape(Recorder):
                 if node <= 0 and type(x) is not Tensor and self._wants(x):
                     node = self._watch(x)
                 elif node < 0:
-                    raise _from_another_thread()
+                    raise from_another_thread()
             parents.append(node)
         if any(parents):
             trace.add(plan_for(op, parents, overrides), parents, inputs, attrs, output)
@@ -169,38 +176,65 @@ class GradientTape(Recorder):
         nodes = self.source_nodes(leaves, structure, unconnected_gradients)
         seeds = self._seeds(target, output_gradients)
         if unconnected_gradients == "raise":
-            self._check_connected(seeds, nodes, structure)
+            self._connected(seeds, nodes, structure, unconnected_gradients)
         if not self.persistent:
             self._spent = True
-        gradients = self.reverse(seeds, leaves, nodes, unconnected_gradients == "none", not self.persistent)
+        request = Request(self._trace, leaves, nodes)
+        gradients = request.gradients(seeds, not self.persistent, unconnected_gradients == "none")
         return structure.unflatten(gradients)
 
-    def reverse(
-        self,
-        seeds: Sequence[tuple[int, Any]],
-        sources: Sequence[Tensor],
-        nodes: Sequence[Sequence[int]],
-        none_if_unconnected: bool = False,
-        consume: bool = False,
-    ) -> list[Any]:
-        """Run the backward pass from ``seeds``, and give each source the sum over its ``nodes``."""
-        trace = self._trace
-        found = BackwardPass(trace, {node for group in nodes for node in group}, consume).run(seeds)
-        if consume:
-            trace.saved = [None] * len(trace.saved)
-            trace.copies.clear()
-        gradients = []
-        for source, group in zip(sources, nodes):
-            total = None
-            for node in group:
-                if node in found:
-                    total = found[node] if total is None else sums.add(total, found[node])
-            gradients.append(None if total is None and none_if_unconnected else _finish(total, source))
-        for recorder in local.context.recorders:
-            for gradient in gradients:
-                if gradient is not None:
-                    recorder.exiting(gradient, Exit.RESULT)
-        return gradients
+    def jacobian(self, target: Any, sources: Any, unconnected_gradients: str = "zero") -> Any:
+        """The derivative of each element of ``target`` by each element of ``sources``.
+
+        Each block has the shape ``target.shape + source.shape``. The result is nested like the target
+        and, inside that, like the sources.
+        """
+        targets, outer = nests.flatten(target)
+        with self._matrix_request(target, sources, unconnected_gradients) as (request, connected, inner):
+            blocks = jacobians.jacobian(request, targets, list(map(self.target_node, targets)))
+        return outer.unflatten(
+            [inner.unflatten([b if keep else None for b, keep in zip(row, connected)]) for row in blocks]
+        )
+
+    def batch_jacobian(self, target: Tensor, source: Tensor, unconnected_gradients: str = "zero") -> Any:
+        """The Jacobian of ``target[i]`` by ``source[i]`` for each ``i``, where examples are independent.
+
+        The shape is ``target.shape + source.shape[1:]``.
+        """
+        shapes = getattr(target, "shape", ()), getattr(source, "shape", ())
+        if not all(shapes) or shapes[0][0] != shapes[1][0]:
+            raise TapeValueError(
+                "batch_jacobian needs a target and a source whose first axes are the same batch, "
+                f"not shapes {shapes[0]} and {shapes[1]}."
+            )
+        with self._matrix_request(target, source, unconnected_gradients) as (request, connected, _):
+            block = jacobians.batch_jacobian(request, target, self.target_node(target))
+        return block if connected[0] else None
+
+    @contextmanager
+    def _matrix_request(self, target: Any, sources: Any, unconnected_gradients: str) -> Iterator[Any]:
+        """Check a request that takes several passes, and spend the tape only after the last."""
+        leaves, structure = nests.flatten(sources)
+        nodes = self.source_nodes(leaves, structure, unconnected_gradients)
+        connected = self._connected(self._seeds(target, None), nodes, structure, unconnected_gradients)
+        self._spent = not self.persistent
+        yield Request(self._trace, leaves, nodes), connected, structure
+        if self._spent:
+            self._trace.release()
+
+    def to_dot(self) -> str:
+        """The recorded graph in Graphviz's DOT language. An unneeded gradient is a dashed edge."""
+        return drawing.to_dot(self._trace, self._names())
+
+    def _repr_html_(self) -> str:
+        return drawing.to_html(self._trace, self._names())
+
+    def _names(self) -> dict[int, str]:
+        return {
+            node: variable.name or "variable"
+            for variable in self.watched_variables()
+            for node in self._versions(variable)
+        }
 
     def _check_unspent(self) -> None:
         if self._spent:
@@ -214,10 +248,7 @@ class GradientTape(Recorder):
     ) -> list[list[int]]:
         """Check a request, and find the nodes that stand for each source."""
         self._check_unspent()
-        if unconnected_gradients not in ("zero", "none", "raise"):
-            raise TapeValueError(
-                f"unconnected_gradients must be 'zero', 'none' or 'raise', not {unconnected_gradients!r}."
-            )
+        check_unconnected(unconnected_gradients)
         groups = []
         for position, source in enumerate(sources):
             check_source(source, "sources", structure, position)
@@ -245,18 +276,14 @@ class GradientTape(Recorder):
 
     def target_node(self, target: Tensor) -> int:
         """The node of ``target``, or 0 if it is a constant."""
-        for recorder in local.context.recorders:
-            recorder.exiting(target, Exit.RESULT)
+        announce([target])
         node = self._trace.nodes.get(target._key, 0)
         if node > 0 or self._wants(target):
             return node if node > 0 else self._watch(target)
         if node == FOREIGN:
-            raise _from_another_thread()
+            raise from_another_thread()
         if target._key > self._closed_at:
-            raise TapeValueError(
-                "The target was computed after the tape's block had ended, so the tape did not record it. "
-                "Move that computation, indexing and sums included, inside the `with` block."
-            )
+            raise computed_too_late("tape")
         return 0
 
     def _seeds(self, target: Any, output_gradients: Any) -> list[tuple[int, Any]]:
@@ -271,81 +298,28 @@ class GradientTape(Recorder):
             if not isinstance(leaf, Tensor) or not is_inexact(leaf.dtype):
                 raise TapeTypeError(
                     f"{nests.leaf_name('target', structure, position)} must be a floating-point tensor, not "
-                    f"{_kind(leaf)}. Compute it from watched tensors, without .item() or .numpy()."
+                    f"{kind_of(leaf)}. Compute it from watched tensors, without .item() or .numpy()."
                 )
             if weight is None:
                 weight = leaf.dtype.type(1)
             else:
-                weight = conjugate(snapshot(as_tensor(weight)))
-                if weight.shape != leaf.shape:
-                    raise TapeValueError(
-                        f"{nests.leaf_name('output_gradients', structure, position)} has shape {weight.shape}, "
-                        f"but must have the shape of its target, {leaf.shape}."
-                    )
+                weight = conjugate(matching(weight, leaf, "output_gradients", structure, position))
             if node := self.target_node(leaf):
                 seeds.append((node, weight))
         return seeds
 
-    def _check_connected(self, seeds: Any, groups: Sequence[list[int]], structure: nests.Structure) -> None:
-        entries = self._trace.entries
+    def _connected(self, seeds: Any, groups: Sequence[list[int]], structure: Any, mode: str) -> list[bool]:
+        """Whether each source gets a gradient, under the given ``unconnected_gradients``."""
+        if mode == "zero":
+            return [True] * len(groups)
         reached = {node for node, _ in seeds}
         for node in range(max(reached, default=0), 0, -1):
             if node in reached:
-                reached.update(entries[node][1])
-        for position, group in enumerate(groups):
-            if reached.isdisjoint(group):
-                raise TapeValueError(
-                    f"The target does not depend on {nests.leaf_name('sources', structure, position)}. "
-                    "Use it inside the block, or pass unconnected_gradients='zero'."
-                )
-
-
-def check_source(x: Any, root: str, structure: nests.Structure, position: int) -> None:
-    """Raise unless ``x`` is something to differentiate by."""
-    if not isinstance(x, Tensor):
-        raise TapeTypeError(
-            f"{nests.leaf_name(root, structure, position)} is {_kind(x)}, whose uses cannot be recorded. "
-            "Wrap it with tape.tensor or tape.Variable, and compute with that."
-        )
-    if not is_inexact(x.dtype):
-        raise TapeTypeError(
-            f"{nests.leaf_name(root, structure, position)} has dtype {x.dtype}, and an integer or boolean "
-            "has no gradient. Make it a float: write 3.0 for 3, or use .astype(float)."
-        )
-
-
-def _kind(x: Any) -> str:
-    return f"a tensor of dtype {x.dtype}" if isinstance(x, Tensor) else f"a plain {type(x).__name__}"
-
-
-def _from_another_thread() -> Exception:
-    return TapeRuntimeError(
-        f"A value at {user_line()} was computed from a watched tensor on another thread, where this tape "
-        "cannot record. Compute it on the tape's own thread, or take its gradient in the other one."
-    )
-
-
-def _finish(total: Any, source: Tensor) -> Tensor:
-    """A gradient as the user gets it: a tensor of its own, with the source's shape, dtype and device."""
-    shape = source.shape
-    if isinstance(total, sums.Pieces) and _stays_sparse(total):
-        return defer(wrap(None), total)
-    if total is None:
-        total = zeros(shape, source.dtype)
-    gradient = conjugate(dense(total, shape) if isinstance(total, Partial) or total.shape != shape else total)
-    if isinstance(gradient, np.ndarray) and 0 in gradient.strides:
-        gradient = gradient.copy()
-    if isinstance(gradient, Tensor):
-        return wrap(gradient._data, gradient._key)
-    return like(gradient, source) if isinstance(source._data, Placed) else wrap(gradient)  # type: ignore[no-any-return]
-
-
-def _stays_sparse(total: sums.Pieces) -> bool:
-    """Whether to put off making the array: a few gathered rows of a large table, as in an embedding."""
-    return (
-        total.dtype.kind != "c"
-        and not local.context.open
-        and all(piece.arrays and len(piece.index) == 1 for piece in total.pieces)
-        and 4 * sum(piece.value.size for piece in total.pieces) < np.prod(total.shape)
-        and not any(isinstance(getattr(piece.value, "_data", None), Placed) for piece in total.pieces)
-    )
+                reached.update(self._trace.entries[node][1])
+        connected = [not reached.isdisjoint(group) for group in groups]
+        if mode == "raise" and not all(connected):
+            raise TapeValueError(
+                f"The target does not depend on {nests.leaf_name('sources', structure, connected.index(False))}. "
+                "Use it inside the block, or pass unconnected_gradients='zero'."
+            )
+        return connected

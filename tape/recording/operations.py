@@ -77,7 +77,9 @@ def call_rule(rule: registry.BackwardFunction, op: Operation, grads: Sequence[Ar
     The rule gets handles of its own, so it may write to them, and it sees complex gradients in the
     public convention.
     """
-    handles = [snapshot(g) if isinstance(g, Tensor) else wrap(g) for g in map(conjugate, grads)]
+    handles = [
+        wrap(g) if isinstance(g, np.ndarray | np.generic) else snapshot(g) for g in map(conjugate, grads)
+    ]
     parts = rule(op, *handles)
     if not isinstance(parts, list | tuple):
         parts = [parts]

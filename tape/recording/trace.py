@@ -74,6 +74,11 @@ class Trace:
             if isinstance(data, Placed):
                 self.on_host = False
 
+    def release(self) -> None:
+        """Free every saved value."""
+        self.saved = [None] * len(self.saved)
+        self.copies.clear()
+
     def keep(self, x: Any) -> Any:
         """The data of ``x``, safe from later writes."""
         if isinstance(x, Tensor):

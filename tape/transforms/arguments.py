@@ -7,9 +7,9 @@ import numpy as np
 
 from tape import nests, ops
 from tape.context import local
-from tape.creation import as_tensor, tensor, to_plain
+from tape.creation import tensor, to_plain
 from tape.errors import TapeTypeError, TapeValueError
-from tape.recording.gradient_tape import check_source
+from tape.recording.checks import check_source
 from tape.tensors import Tensor, wrap
 
 Argnums = int | Sequence[int]
@@ -64,6 +64,15 @@ class Partialled:
         return self.f(*args, **self.kwargs)
 
 
+def paired(primals: Any, tangents: Any) -> tuple[list[Any], nests.Structure, list[Any]]:
+    """The leaves of a tuple of arguments, its structure, and the tangent of each leaf."""
+    for name, value in (("primals", primals), ("tangents", tangents)):
+        if not isinstance(value, tuple | list):
+            raise TapeTypeError(f"{name} must be a tuple with one item per argument; for one, write (x,).")
+    leaves, structure = nests.flatten(tuple(primals))
+    return leaves, structure, nests.flatten_like(structure, tuple(tangents), "tangents")
+
+
 def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     if not has_aux:
         return result, None
@@ -75,7 +84,7 @@ def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
 def output_tensors(result: Any) -> tuple[list[Tensor], nests.Structure]:
     """The leaves of a function's result, constants included, as tensors."""
     leaves, structure = nests.flatten(result)
-    return [as_tensor(leaf) for leaf in leaves], structure
+    return [ops.identity(x) if isinstance(x, Tensor) else tensor(x) for x in leaves], structure
 
 
 def as_given(results: list[Any], arguments: Sequence[Any]) -> list[Any]:
@@ -86,11 +95,11 @@ def as_given(results: list[Any], arguments: Sequence[Any]) -> list[Any]:
     context = local.context
     for recorder in context.recorders:
         recorder.returning(results, arguments)
-    if context.recorders or any(isinstance(argument, Tensor) for argument in arguments):
-        return results
-    if context.is_observed() and any(
-        r.tracks(x) for r in context.elsewhere() for x in results if isinstance(x, Tensor)
+    if any(isinstance(argument, Tensor) for argument in arguments) or not all(
+        recorder.passive for recorder in context.recorders
     ):
+        return results
+    if any(r.tracks(x) for r in context.elsewhere() for x in results if isinstance(x, Tensor)):
         return results
     return [to_plain(x) if isinstance(x, Tensor) else x for x in results]
 

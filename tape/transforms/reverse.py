@@ -5,30 +5,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tape import nests, ops
-from tape.context import Recorder
 from tape.creation import as_tensor
 from tape.errors import TapeTypeError
-from tape.recording.gradient_tape import GradientTape
+from tape.gradients.partials import conjugate
+from tape.recording.checks import matching
+from tape.recording.private_tape import PrivateTape
 from tape.tensors import Tensor, is_inexact, snapshot
-from tape.transforms.arguments import Argnums, Partialled, as_given, nest_as_given, split_aux
-
-
-class PrivateTape(GradientTape):
-    """The tape of a transform. It is always innermost, and watches only what it is told to."""
-
-    def __init__(self, sources: Sequence[Tensor], persistent: bool = False) -> None:
-        super().__init__(persistent, watch_accessed_variables=False)
-        # The function is free to write to its arguments: the derivative is by what it was given.
-        self.sources = [snapshot(source) for source in sources]
-        self.nodes = [[self._trace.add_leaf(source)] for source in sources]
-
-    def _position(self, recorders: Sequence[Recorder]) -> None:
-        return None
-
-    def pull_back(self, seeds: Sequence[tuple[Tensor, Any]]) -> list[Tensor]:
-        """The gradient of each source, given one for each output in the backward pass's convention."""
-        tracked = [(node, seed) for output, seed in seeds if (node := self.target_node(output))]
-        return self.reverse(tracked, self.sources, self.nodes, consume=not self.persistent)
+from tape.transforms.arguments import (
+    Argnums,
+    Partialled,
+    as_given,
+    fresh_sources,
+    nest_as_given,
+    output_tensors,
+    paired,
+    split_aux,
+)
 
 
 def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -75,6 +67,56 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
         return (gradient, value[1]) if has_aux else gradient
 
     return differentiated
+
+
+def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Run ``f``, and return its output with a function that sends a gradient back through it.
+
+    That function takes a gradient nested like the output, returns a tuple with one gradient per
+    primal, and can be called any number of times. With ``has_aux``, aux is a third result.
+
+    >>> import numpy as np, tape
+    >>> y, pull_back = tape.vjp(lambda x: x**2, np.array([1.0, 2.0]))
+    >>> pull_back(np.array([1.0, 10.0]))
+    (array([ 2., 40.]),)
+    """
+    leaves, structure = nests.flatten(primals)
+    sources = fresh_sources(leaves, structure, "primals")
+    with PrivateTape(sources, persistent=True) as recording:
+        result, aux = split_aux(f(*structure.unflatten(sources)), has_aux)
+        outputs, output_structure = output_tensors(result)
+
+    def pull_back(gradient: Any) -> Any:
+        given = nests.flatten_like(output_structure, gradient, "the gradient")
+        seeds = [
+            (output, conjugate(matching(weight, output, "gradient", output_structure, position)))
+            for position, (output, weight) in enumerate(zip(outputs, given))
+            if is_inexact(output.dtype)
+        ]
+        return structure.unflatten(as_given(recording.pull_back(seeds), [*leaves, *given]))
+
+    value = nest_as_given(output_structure.unflatten(outputs), leaves)
+    return (value, pull_back, nest_as_given(aux, leaves)) if has_aux else (value, pull_back)
+
+
+def hvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    """The Hessian of the scalar ``f`` at ``primals``, times ``tangents``, without forming the Hessian.
+
+    With several primals the result is a tuple.
+
+    >>> import numpy as np, tape
+    >>> tape.hvp(lambda x: np.sum(x**3), (np.array([1.0, 2.0]),), (np.array([1.0, 0.0]),))
+    array([6., 0.])
+    """
+    leaves, structure, given = paired(primals, tangents)
+    sources = fresh_sources(leaves, structure, "primals")
+    weights = [matching(t, x, "tangents", structure, i) for i, (x, t) in enumerate(zip(sources, given))]
+    with PrivateTape(sources) as recording:
+        gradients = grad(lambda leaves: f(*structure.unflatten(leaves)))(sources)
+    # A Hessian is symmetric, and a backward pass on raw arrays is the faster way to multiply by it.
+    products = recording.pull_back(list(zip(gradients, map(conjugate, weights))))
+    result: Any = structure.unflatten(as_given(products, [*leaves, *given]))
+    return result[0] if len(primals) == 1 else result
 
 
 def _scalar(result: Any) -> Tensor:

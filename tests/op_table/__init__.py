@@ -21,6 +21,7 @@ class Row:
     edges: list = ()  # inputs at which only values are compared: zeros, ties, extremes, integers
     reference: Callable | None = None  # the function on ndarrays, if `function` itself calls into Tape
     tolerance: float = 1e-6  # of the numerical derivative; raise it only for an ill-conditioned function
+    dynamic: bool = False  # the shape of a result depends on values, so the function cannot be batched
 
 
 def values(*shape, low=-2.0, high=2.0, seed=0):

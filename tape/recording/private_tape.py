@@ -1,0 +1,27 @@
+"""The tape that a transform makes for itself."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tape.context import Recorder
+from tape.recording.gradient_tape import GradientTape
+from tape.recording.results import Request
+from tape.tensors import Tensor, snapshot
+
+
+class PrivateTape(GradientTape):
+    """It is always the innermost recorder, and watches ``sources`` alone."""
+
+    def __init__(self, sources: Sequence[Tensor], persistent: bool = False) -> None:
+        super().__init__(persistent, watch_accessed_variables=False)
+        # A function is free to write to its arguments: the derivative is by what it was given.
+        nodes = [[self._trace.add_leaf(source)] for source in sources]
+        self.request = Request(self._trace, [snapshot(source) for source in sources], nodes)
+
+    def _position(self, recorders: Sequence[Recorder]) -> None:
+        return None
+
+    def pull_back(self, seeds: Sequence[tuple[Tensor, Any]]) -> list[Tensor]:
+        """The gradient of each source, given one for each output in the backward pass's convention."""
+        tracked = [(node, seed) for output, seed in seeds if (node := self.target_node(output))]
+        return self.request.gradients(tracked, consume=not self.persistent)
