@@ -17,6 +17,7 @@ from tape.creation import as_tensor, like
 from tape.dispatch import as_operand
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
+from tape.nn._state import dotted, paths
 from tape.recording.sums import Pieces
 from tape.tensors import Array, Deferred, Placed, Tensor, is_inexact
 from tape.variables import Variable
@@ -80,8 +81,8 @@ class Optimizer:
     def named_variables(self) -> dict[str, Variable]:
         """``variables`` by their names in a checkpoint, such as ``"lr"`` and ``"0.exp_avg"``."""
         named = {"lr": self._lr}
-        for path, state in zip(self._structure.paths(), self._states):
-            named.update({".".join(map(str, (*path, name))): value for name, value in state.items()})
+        for path, state in zip(paths(self._structure), self._states):
+            named.update({dotted((*path, name)): value for name, value in state.items()})
         return named
 
     def step(self, gradients: Any) -> None:

@@ -1,0 +1,50 @@
+"""Argument checks that several functions share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tape import ops
+from tape.dispatch import as_operand
+from tape.errors import TapeIndexError, TapeTypeError, TapeValueError
+from tape.graph import Slot
+from tape.tensors import Array
+
+
+def array(x: Any) -> Array:
+    """``x`` as a tensor or an ndarray."""
+    x = as_operand(x)
+    return x if hasattr(x, "shape") else np.asarray(x)
+
+
+def shaped(x: Any, shape: Sequence[int], name: str) -> Array:
+    """``x``, which must have exactly ``shape``: broadcasting would hide a mistake."""
+    x = array(x)
+    if x.shape != tuple(shape):
+        raise TapeValueError(f"{name} must have shape {tuple(shape)}, but it has shape {x.shape}.")
+    return x
+
+
+def integers(x: Any, name: str) -> Array:
+    x = array(x)
+    if x.dtype.kind not in "iu":
+        raise TapeTypeError(f"{name} must hold integers, not {x.dtype}. Convert it with .astype(int).")
+    return x if x.dtype.itemsize >= 4 else x.astype(np.intp)
+
+
+def pick(x: Array, *indices: Array, name: str) -> Array:
+    """``x[indices]``, where a negative value in the last index is an error and does not wrap around."""
+    *leading, labels = indices
+    count = x.shape[len(leading)]
+    try:
+        # No branch on values, so that the check survives compiling and vmap.
+        return ops.getitem(x, *leading, np.where(labels < 0, count, labels), index=(Slot.ARRAY,) * len(indices))
+    except IndexError:
+        raise TapeIndexError(f"{name} holds a value outside the range 0 to {count - 1}.") from None
+
+
+def probability(p: float, name: str) -> float:
+    if not 0 <= p <= 1:
+        raise TapeValueError(f"{name} must be between 0 and 1, not {p!r}.")
+    return float(p)
