@@ -37,6 +37,10 @@ class CheckpointNotFoundError(TapeError, FileNotFoundError):
     """There is no file at a checkpoint's path."""
 
 
+class CheckpointWriteError(TapeError, OSError):
+    """A checkpoint could not be written, as when the disk is full."""
+
+
 def save(path: Location, tree: Any) -> None:
     """Write a nest of variables, arrays, numbers, modules, optimizers and random generators.
 
@@ -55,7 +59,10 @@ def save(path: Location, tree: Any) -> None:
         metadata[_PAIRS_KEY] = json.dumps(pairs)
         arrays.update({key: arrays[key][..., None].view(np.float64) for key in pairs})
     with (_uploading if _is_url(path) else _replacing)(os.fspath(path)) as draft:
-        safetensors.numpy.save_file(arrays, draft, metadata)
+        try:
+            safetensors.numpy.save_file(arrays, draft, metadata)
+        except safetensors.SafetensorError as error:
+            raise CheckpointWriteError(f"{os.fspath(path)!r} was left as it was: {error}") from None
 
 
 def load(path: Location) -> Arrays:
@@ -206,7 +213,9 @@ def _read_array(path: Location, file: Any, key: str) -> Any:
         return file.get_tensor(key)
     except (ImportError, AttributeError, TypeError):
         fix = "Install ml_dtypes." if dtype == "BF16" else "Convert it with the tool that wrote it."
-        raise CheckpointError(f"{key!r} in {os.fspath(path)!r} has dtype {dtype}, which NumPy lacks. {fix}") from None
+        raise CheckpointError(
+            f"{key!r} in {os.fspath(path)!r} has dtype {dtype}, which NumPy lacks. {fix}"
+        ) from None
 
 
 def _is_url(path: Location) -> bool:
@@ -243,7 +252,9 @@ def _remote(url: str) -> Iterator[tuple[Any, str, Path]]:
     try:
         import fsspec
     except ImportError:
-        raise TapeValueError(f"{url!r} is a URL, which needs fsspec. Install tape-autodiff[remote].") from None
+        raise TapeValueError(
+            f"{url!r} is a URL, which needs fsspec. Install tape-autodiff[remote]."
+        ) from None
     system, path = fsspec.url_to_fs(url)
     with tempfile.TemporaryDirectory() as folder:
         yield system, path, Path(folder, "checkpoint")

@@ -3,7 +3,19 @@
 Each is composed of Tape's ops, so it can be differentiated to any order, compiled and run on any device.
 """
 
-from tape.nn.activations import elu, gelu, leaky_relu, log_softmax, logsigmoid, relu, sigmoid, silu, softmax, softplus, tanh
+from tape.nn.activations import (
+    elu,
+    gelu,
+    leaky_relu,
+    log_softmax,
+    logsigmoid,
+    relu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    tanh,
+)
 from tape.nn.convolution import avg_pool1d, avg_pool2d, conv1d, conv2d, max_pool1d, max_pool2d
 from tape.nn.layers import batch_norm, dropout, embedding, layer_norm, linear, scaled_dot_product_attention
 from tape.nn.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss

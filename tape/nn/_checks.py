@@ -39,7 +39,9 @@ def pick(x: Array, *indices: Array, name: str) -> Array:
     count = x.shape[len(leading)]
     try:
         # No branch on values, so that the check survives compiling and vmap.
-        return ops.getitem(x, *leading, np.where(labels < 0, count, labels), index=(Slot.ARRAY,) * len(indices))
+        return ops.getitem(
+            x, *leading, np.where(labels < 0, count, labels), index=(Slot.ARRAY,) * len(indices)
+        )
     except IndexError:
         raise TapeIndexError(f"{name} holds a value outside the range 0 to {count - 1}.") from None
 

@@ -24,7 +24,9 @@ Sizes = int | Sequence[int]
 def _per_axis(value: Any, rank: int, name: str, least: int = 1) -> tuple[int, ...]:
     sizes = tuple(value) if isinstance(value, tuple | list) else (value,)
     if len(sizes) not in (1, rank) or not all(isinstance(n, int | np.integer) and n >= least for n in sizes):
-        raise TapeValueError(f"{name} must be an integer of at least {least}, or one per axis, not {value!r}.")
+        raise TapeValueError(
+            f"{name} must be an integer of at least {least}, or one per axis, not {value!r}."
+        )
     return tuple(map(int, sizes)) * (rank // len(sizes))
 
 
@@ -89,7 +91,9 @@ def _batch_last(input: Array, rank: int) -> tuple[Array, bool]:
         return ops.reshape(x, shape=(*x.shape, 1)), False
     if x.ndim != rank + 2:
         lengths = "length" if rank == 1 else "height, width"
-        raise TapeValueError(f"input must have shape (batch, channels, {lengths}), but it has shape {x.shape}.")
+        raise TapeValueError(
+            f"input must have shape (batch, channels, {lengths}), but it has shape {x.shape}."
+        )
     return ops.transpose(x, axes=(*range(1, rank + 2), 0)), True
 
 
@@ -107,7 +111,9 @@ def _windows(x: Array, axes: Sequence[_Axis], fill: Any) -> Array:
             f"{tuple(a.padded for a in axes)}. Add padding or use a smaller kernel."
         )
     if any(axis.padded > axis.length for axis in axes):
-        border = ops.broadcast_to(np.array(fill, x.dtype), shape=(len(x), *(a.padded for a in axes), x.shape[-1]))
+        border = ops.broadcast_to(
+            np.array(fill, x.dtype), shape=(len(x), *(a.padded for a in axes), x.shape[-1])
+        )
         x = ops.setitem(border, x, index=(slice(None), *(slice(a.before, a.before + a.length) for a in axes)))
     else:  # a copy into this layout, unless it is there already
         x = ops.reshape(ops.reshape(x, shape=(x.size,)), shape=x.shape)
@@ -184,18 +190,24 @@ def conv2d(
 def _pool_axes(x: Array, size: Any, stride: Any, padding: Any, dilation: Any) -> list[_Axis]:
     axes = _axes(x.shape[1:-1], size, size if stride is None else stride, padding, dilation)
     if any(axis.after > axis.size // 2 for axis in axes):
-        raise TapeValueError(f"padding must be at most half of kernel_size, but they are {padding} and {size}.")
+        raise TapeValueError(
+            f"padding must be at most half of kernel_size, but they are {padding} and {size}."
+        )
     return axes
 
 
-def _max_pool(rank: int, input: Array, size: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> Array:
+def _max_pool(
+    rank: int, input: Array, size: Any, stride: Any, padding: Any, dilation: Any, ceil: bool
+) -> Array:
     x, batched = _batch_last(input, rank)
     axes = [axis.rounded_up() if ceil else axis for axis in _pool_axes(x, size, stride, padding, dilation)]
     lowest = -np.inf if is_inexact(x.dtype) else False if x.dtype == bool else np.iinfo(x.dtype).min
     return _batch_first(ops.max(_windows(x, axes, lowest), axis=(0,), keepdims=False), batched)
 
 
-def _avg_pool(rank: int, input: Array, size: Any, stride: Any, padding: Any, ceil: bool, count_pad: bool) -> Array:
+def _avg_pool(
+    rank: int, input: Array, size: Any, stride: Any, padding: Any, ceil: bool, count_pad: bool
+) -> Array:
     x, batched = _batch_last(input, rank)
     given = _pool_axes(x, size, stride, padding, 1)
     axes = [axis.rounded_up() if ceil else axis for axis in given]

@@ -62,7 +62,11 @@ def _narrowed(y: Array, x: Array) -> Array:
 
 
 def layer_norm(
-    input: Array, normalized_shape: int | Sequence[int], weight: Array = None, bias: Array = None, eps: float = 1e-5
+    input: Array,
+    normalized_shape: int | Sequence[int],
+    weight: Array = None,
+    bias: Array = None,
+    eps: float = 1e-5,
 ) -> Array:
     """Give the last axes, which have ``normalized_shape``, mean 0 and variance 1; then scale and shift.
 

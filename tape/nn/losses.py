@@ -64,14 +64,18 @@ def cross_entropy(
     x, target = array(input), array(target)
     smoothing = probability(label_smoothing, "label_smoothing")
     if not x.ndim or not is_inexact(x.dtype):
-        raise TapeValueError(f"input must be floats with an axis of classes, not {x.dtype} of shape {x.shape}.")
+        raise TapeValueError(
+            f"input must be floats with an axis of classes, not {x.dtype} of shape {x.shape}."
+        )
     axis = min(1, x.ndim - 1)
     classes, items = x.shape[axis], x.shape[:axis] + x.shape[axis + 1 :]
     if weight is not None:
         weight = cast(shaped(weight, (classes,), "weight"), x.dtype)
     if target.shape == x.shape:
         shares = _last(cast(target, x.dtype), axis) * (1 - smoothing) + smoothing / classes
-        return _reduced(_against_shares(_last(x, axis), shares if weight is None else shares * weight), reduction)
+        return _reduced(
+            _against_shares(_last(x, axis), shares if weight is None else shares * weight), reduction
+        )
     labels = integers(shaped(target, items, f"For input of shape {x.shape}, target"), "target")
     rows = _last(x, axis)
     if len(items) != 1:
@@ -81,7 +85,7 @@ def cross_entropy(
 
 
 def _last(x: Array, axis: int) -> Array:
-    return x if axis == x.ndim - 1 else np.moveaxis(x, axis, -1)
+    return x if axis == x.ndim - 1 else ops.transpose(x, axes=(0, *range(2, x.ndim), 1))
 
 
 def _against_shares(x: Array, shares: Array) -> Array:

@@ -113,7 +113,9 @@ def _find(x: Any, steps: Steps, seen: set[int]) -> Iterator[tuple[Steps, Variabl
         yield steps, x
         return
     if isinstance(x, set | frozenset) and any(isinstance(item, Variable | Module) for item in x):
-        raise TapeTypeError(f"The attribute {steps[-1]!r} is a set, which has no order. Use a list or a dict.")
+        raise TapeTypeError(
+            f"The attribute {steps[-1]!r} is a set, which has no order. Use a list or a dict."
+        )
     for further, child in _children(x):
         yield from _find(child, steps + further, seen)
 
