@@ -96,7 +96,7 @@ def jax_step(engine, loss, params):
 
 
 def train(engine, loss, params):
-    """One AdamW step on `loss(functions, params, *data)`. It returns the loss, which shows earlier updates."""
+    """An AdamW step on `loss(functions, params, *data)`. The loss that it returns shows earlier updates."""
     return {"tape": tape_step, "torch": torch_step, "jax": jax_step}[engine.library](engine, loss, params)
 
 

@@ -129,7 +129,7 @@ def _convolve(
     if weight.ndim != rank + 2 or weight.shape[1] * groups != len(x) or len(weight) % groups:
         raise TapeValueError(
             f"For {len(x)} input channels and groups={groups}, weight must have shape (out_channels, "
-            f"in_channels / groups, *kernel_size), with {rank + 2} axes and out_channels a multiple of groups, "
+            f"in_channels / groups, *kernel_size), with {rank + 2} axes and groups dividing out_channels, "
             f"but it has shape {weight.shape}."
         )
     windows = _windows(x, _axes(x.shape[1:-1], weight.shape[2:], stride, padding, dilation), 0)
