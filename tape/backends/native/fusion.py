@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from math import prod
 
-from tape.backends.native.steps import Call, Statement, Step
+from tape.backends.native.steps import Call, Product, Statement, Step
 from tape.backends.native.views import Buffer, Shape, View, axis_order
 
 _MAX_COST, _MAX_VIEWS = 200, 24  # Larger loops spill registers, and recur less often in unrolled programs.
@@ -22,15 +22,26 @@ class Member:
 
 @dataclass(eq=False, slots=True)
 class Group:
-    """Statements that share one loop nest, or a single call. Groups run in order of ``time``."""
+    """Statements that share one loop nest, or one other step. Groups run in order of ``time``."""
 
     time: float
-    call: Call | None = None
+    step: Call | Product | None = None
     shape: Shape = ()
     members: list[Member] = field(default_factory=list)
     needs: set["Group"] = field(default_factory=set)
     cost: int = 0
     is_open: bool = False
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether it may reject the call."""
+        return isinstance(self.step, Call) and self.step.can_fail
+
+    def views(self) -> list[View]:
+        """Every view that it reads or writes."""
+        if self.step:
+            return [*self.step.reads, *self.step.writes]
+        return [view for member in self.members for view in member.views.values()]
 
 
 def _live(steps: list[Step]) -> list[Step]:
@@ -93,7 +104,7 @@ def _move_before(group: Group, needs: set[Group]) -> bool:
     """Reschedule what ``needs`` depends on to run before ``group``, if none of it depends on the group."""
     late = [need for need in needs if need.time >= group.time and need is not group]
     for item in late:
-        if group in item.needs or len(late) > _MAX_MOVED or (item.call and item.call.can_fail):
+        if group in item.needs or len(late) > _MAX_MOVED or item.can_fail:
             return False
         late += [need for need in item.needs if need.time >= group.time and need not in late]
     for item in sorted(late, key=lambda item: item.time):
@@ -146,7 +157,7 @@ def fuse(steps: list[Step]) -> list[Group]:
     readers: defaultdict[Buffer, list[Group]] = defaultdict(list)
     for time, step in enumerate(_live(steps)):
         reads, writes = [view.buffer for view in step.reads], [view.buffer for view in step.writes]
-        new = Group(time, step) if isinstance(step, Call) else alone(step, time)
+        new = alone(step, time) if isinstance(step, Statement) else Group(time, step)
         new.needs = {writer[buffer] for buffer in reads + writes if buffer in writer}
         for buffer in writes:
             new.needs.update(readers.pop(buffer, ()))

@@ -54,7 +54,7 @@ if hasattr(os, "register_at_fork"):
 
 def routine_function(name: str) -> Function:
     """An empty function with the signature that all routines have."""
-    return Function(name, "i32", ["ptr", "ptr", "i64"])
+    return Function(name, "i32", ["ptr", "ptr", "i64", "i64"])
 
 
 def compile_routines(routines: Iterable[Routine]) -> dict[Routine, Compiled]:

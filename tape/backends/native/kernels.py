@@ -5,9 +5,9 @@ from typing import Any
 
 from tape.backends.native.emit.loops import Loops
 from tape.backends.native.fusion import Group, Member, alone
-from tape.backends.native.matrices import transposing_call
+from tape.backends.native.matrices import product_call, transposing_call
 from tape.backends.native.nests import Body, Op, Store, arrange
-from tape.backends.native.steps import Call, Expr, Statement, load
+from tape.backends.native.steps import Call, Expr, Product, Statement, load
 from tape.backends.native.views import Buffer, View
 
 
@@ -30,8 +30,8 @@ class _Numbering:
         return self.ops.setdefault(Op(expr.op, expr.dtype, args, detail), len(self.ops))
 
 
-def _describe(group: Group, private: set[Buffer]) -> tuple[Body, list[View], list[View]]:
-    """A group's body, with the views that it reads and writes. ``private`` buffers stay in registers."""
+def _describe(group: Group, users: Counter[Buffer]) -> tuple[Body, list[View], list[View]]:
+    """A group's body, with the views that it reads and writes. What it alone uses stays in registers."""
     numbering = _Numbering()
     stores: dict[View, Store] = {}
     for member in group.members:
@@ -39,7 +39,7 @@ def _describe(group: Group, private: set[Buffer]) -> tuple[Body, list[View], lis
         target, value = member.views[statement.target], numbering.number(statement.value, member)
         scatter = numbering.number(statement.scatter, member) if statement.scatter else None
         numbering.written[target] = value
-        if target.buffer not in private:
+        if users[target.buffer] != 1 or target.buffer.slot is not None:
             stores[target] = Store(value, statement.combine, statement.running is not None, scatter)
     reads, writes = list(numbering.reads), list(stores)
     strides = tuple([view.strides for view in reads + writes])
@@ -62,14 +62,14 @@ def _overwritable(body: Body, reads: list[View], writes: list[View]) -> list[tup
     ]
 
 
-def _calls(group: Group, private: set[Buffer], copies: dict[Any, View]) -> list[Call]:
-    body, reads, writes = _describe(group, private)
+def _loop_calls(group: Group, users: Counter[Buffer], copies: dict[Any, View], may_split: bool) -> list[Call]:
+    body, reads, writes = _describe(group, users)
     if not writes:
         return []
     is_copy = [op.name for op in body.ops] == ["load"] and len(writes) == 1 and not body.stores[0].combine
-    if is_copy and (call := transposing_call(reads[0], writes[0])):
+    if is_copy and (call := transposing_call(reads[0], writes[0], may_split)):
         return [call]
-    nest = arrange(body)
+    nest = arrange(body, may_split)
     before, after = [], []
     for index, strides, size in nest.repacked:
         view = reads[index]
@@ -77,7 +77,7 @@ def _calls(group: Group, private: set[Buffer], copies: dict[Any, View]) -> list[
         key = (view.buffer, view.offset, *sorted((n, s, t) for n, s, t in zip(*own[1:3], strides) if s))
         if view.buffer.version or key not in copies:
             copies[key] = View(Buffer(view.buffer.dtype, size), own.shape, strides)
-            before += _calls(alone(Statement(copies[key], load(own))), set(), copies)
+            before += _loop_calls(alone(Statement(copies[key], load(own))), Counter(), copies, may_split)
         reads[index] = View(copies[key].buffer, view.shape, strides)
     for index, strides, size in nest.partial:
         view = writes[index]
@@ -85,18 +85,26 @@ def _calls(group: Group, private: set[Buffer], copies: dict[Any, View]) -> list[
         shape = (nest.tasks, *(n if s else 1 for n, s in zip(view.shape, view.strides)))
         parts = load(View(writes[index].buffer, shape, (size, *strides)))
         total = View(view.buffer, shape, (0, *view.strides), view.offset)
-        after += _calls(alone(Statement(total, parts, body.stores[index].combine)), set(), copies)
+        after += _loop_calls(
+            alone(Statement(total, parts, body.stores[index].combine)), Counter(), copies, may_split
+        )
     pairs = _overwritable(body, reads, writes) if nest.work > 100 else []
     return [*before, Call(Loops(nest), reads, writes, nest.work, nest.tasks, may_overwrite=pairs), *after]
 
 
-def make_calls(groups: list[Group]) -> list[Call]:
-    """The calls that run the groups."""
-    users: Counter[Buffer] = Counter()
+def count_users(groups: list[Group]) -> Counter[Buffer]:
+    """How many groups touch each buffer."""
+    return Counter([buffer for group in groups for buffer in {view.buffer for view in group.views()}])
+
+
+def make_calls(
+    groups: list[Group], users: Counter[Buffer], copies: dict[Any, View], may_split: bool = True
+) -> list[Call]:
+    """The calls that run the groups. ``copies`` remembers the operands that have been repacked."""
+    calls = []
     for group in groups:
-        if group.call:
-            users.update([view.buffer for view in (*group.call.reads, *group.call.writes)])
-        users.update({view.buffer for member in group.members for view in member.views})
-    private = {buffer for buffer, count in users.items() if count == 1 and buffer.slot is None}
-    copies: dict[Any, View] = {}
-    return [call for g in groups for call in ([g.call] if g.call else _calls(g, private, copies))]
+        if isinstance(group.step, Product):
+            calls.append(product_call(group.step, may_split))
+        else:
+            calls += [group.step] if group.step else _loop_calls(group, users, copies, may_split)
+    return calls

@@ -5,25 +5,27 @@ from functools import lru_cache
 from itertools import chain
 from math import prod
 
-from tape.backends.native.emit.blocks import Gemm, Product, Transpose
+from tape.backends.native.emit.blocks import Gemm, GemmSizes, Pack, Transpose
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.nests import MIN_TRANSPOSED, count_tasks
-from tape.backends.native.steps import Call
-from tape.backends.native.views import DType, View
+from tape.backends.native.steps import Call, Product
+from tape.backends.native.threads import thread_count
+from tape.backends.native.views import DType, View, allocate
 
-_MAX_TILES_IN_BLOCK = 16
+_MAX_ROWS_IN_BLOCK, _MIN_PACKED_ROWS = 192, 96
+_CACHED_BYTES = 128 * 1024
 
 
 @lru_cache(maxsize=256)
 def choose_tile(rows: int, columns: int, dtype: DType) -> tuple[int, int]:
-    """The height and width of a tile that covers a product quickly. Few kinds exist, to share code."""
+    """The height and width of a tile that covers a product quickly."""
     lanes = MACHINE.lanes(dtype)
 
     def cycles(tile: tuple[int, int]) -> float:
         height, vectors = tile
         # Two multiply-adds or two loads issue per cycle, and a multiply-add takes four.
-        each = max(height * vectors / 2, (height + vectors) / 2, 4) + (height + vectors) / 8
-        return -(-rows // height) * -(-columns // (vectors * lanes)) * each * (1.06 if height % 4 else 1)
+        each = max(height * vectors / 2, (height + vectors) / 2, 4) + (height + 2 * vectors) / 8
+        return -(-rows // height) * -(-columns // (vectors * lanes)) * each
 
     tiles = [
         (height, vectors)
@@ -46,20 +48,30 @@ def _batch(views: Sequence[View], axes: Sequence[int]) -> list[list[int]]:
     return rows or [[1] + [0] * len(views)]
 
 
-def product_call(a: View, b: View, c: View, packed: int = 0, addend: View | None = None) -> Call:
-    """``c = a @ b + addend``. If ``b`` is the first of its packed panels, they lie ``packed`` apart."""
+def is_packed(b: View, rows: int) -> bool:
+    """Whether a product copies each panel of its right operand before use, so that it stays in the cache."""
+    (depth, columns), lanes = b.shape[-2:], MACHINE.lanes(b.buffer.dtype)
+    if depth * columns * b.buffer.dtype.itemsize <= _CACHED_BYTES or min(depth, columns) < lanes:
+        return False
+    return rows >= 32 and b.strides[-2] > 4 * lanes if b.strides[-1] == 1 else b.strides[-2] == 1
+
+
+def product_call(product: Product, may_split: bool) -> Call:
+    """The call that computes a product."""
+    a, b, c, addend = product.a, product.b, product.c, product.addend
     (rows, columns), depth, dtype = c.shape[-2:], a.shape[-1], a.buffer.dtype
     height, width = choose_tile(rows, columns, dtype)
-    reads = [a, b, addend] if addend else [a, b]
-    batch, problems = _batch([*reads, c], range(len(a.shape) - 2)), prod(a.shape[:-2])
+    packs, is_transposed = is_packed(b, rows), b.strides[-1] != 1
+    batch, problems = _batch([*product.reads, c], range(len(a.shape) - 2)), prod(a.shape[:-2])
     tiles, panels = -(-rows // height), -(-columns // width)
     work = (a.size / 2 + 2 * rows * problems) * -(-columns // MACHINE.lanes(dtype))
-    tasks = count_tasks(work)
+    tasks = count_tasks(work * may_split)
     # Tasks take whole rows if they can, as the loops before and after do, and so find them in their cache.
-    blocks = max(-(-tiles // _MAX_TILES_IN_BLOCK), min(-(-tasks // problems), tiles // 4, 8), 1)
-    blocks = min(blocks + (blocks % 2 if tasks > problems else 0), tiles)
+    shares = min(rows // _MIN_PACKED_ROWS, 2) if packs else min(-(-tasks // problems), tiles // 4, 8)
+    blocks = max(-(-rows // _MAX_ROWS_IN_BLOCK), shares)
+    blocks = min(blocks + (blocks % 2 if tasks > problems and (blocks > 1 or not packs) else 0), tiles)
     units = problems * blocks * panels
-    numbers = Product(
+    sizes = GemmSizes(
         panels,
         blocks,
         tiles,
@@ -67,17 +79,18 @@ def product_call(a: View, b: View, c: View, packed: int = 0, addend: View | None
         columns - width,
         depth,
         *a.strides[-2:],
-        b_row=b.strides[-2],
-        b_panel=packed or width,
-        b_last_panel=packed * (panels - 1) if packed else columns - width,
+        *b.strides[-2:],
         c_row=c.strides[-2],
         addend_row=addend.strides[-2] if addend else 0,
     )
     tasks, routine = min(tasks, units), Gemm(dtype, height, width, len(batch), bool(addend))
-    return Call(routine, reads, [c], work, tasks, numbers=[units, tasks, *numbers, *chain(*batch)])
+    panel = allocate((thread_count() if tasks > 1 else 1, depth * width * packs), dtype)
+    packer = Pack(dtype, width, is_transposed) if packs else None
+    numbers = [units, tasks, *sizes, *chain(*batch)]
+    return Call(routine, product.reads, [c, panel], work, tasks, objects=[packer], numbers=numbers)
 
 
-def transposing_call(source: View, target: View) -> Call | None:
+def transposing_call(source: View, target: View, may_split: bool) -> Call | None:
     """A copy between views that are contiguous along different axes, if both of those are long enough."""
     if 1 not in source.strides or 1 not in target.strides or source.buffer.dtype.itemsize < 4:
         return None
@@ -86,9 +99,20 @@ def transposing_call(source: View, target: View) -> Call | None:
     if down == across or min(rows, columns) < MIN_TRANSPOSED or not source.strides[across]:
         return None
     side = min(MACHINE.lanes(dtype), 1 << min(rows, columns).bit_length() - 1)
-    batch = _batch([source, target], [axis for axis in range(len(source.shape)) if axis not in (down, across)])
+    batch = _batch(
+        [source, target], [axis for axis in range(len(source.shape)) if axis not in (down, across)]
+    )
     strips, work = -(-rows // side), 4 * source.size / side
     units = strips * source.size // (rows * columns)
-    tasks = min(count_tasks(work), units)
-    numbers = [units, tasks, strips, rows, columns, source.strides[across], target.strides[down], *chain(*batch)]
+    tasks = min(count_tasks(work * may_split), units)
+    numbers = [
+        units,
+        tasks,
+        strips,
+        rows,
+        columns,
+        source.strides[across],
+        target.strides[down],
+        *chain(*batch),
+    ]
     return Call(Transpose(dtype.itemsize, side, len(batch)), [source], [target], work, tasks, numbers=numbers)

@@ -8,8 +8,8 @@ from tape.backends.native.machine import MACHINE
 from tape.backends.native.steps import op_cost
 from tape.backends.native.views import DType, Shape, dense_strides
 
-_TASK_CYCLES = 4000  # Less work than this does not repay handing it to another thread.
-_MAX_TASKS = 64
+_TASK_CYCLES = 4000  # Less than a few times this does not repay moving the data to another core.
+MAX_TASKS = 64
 _REPACK_FROM_REPEATS = 4
 _FIRST_CACHE_BYTES = 32 * 1024
 MIN_TRANSPOSED = 4
@@ -78,7 +78,7 @@ class Nest(NamedTuple):
 
 def count_tasks(work: float) -> int:
     """How many tasks to cut some work into. It ignores the number of threads, and so do the results."""
-    return 1 << min(max(int(work // _TASK_CYCLES), 1), _MAX_TASKS).bit_length() - 1
+    return 1 if work < 3.5 * _TASK_CYCLES else 1 << min(int(work // _TASK_CYCLES), MAX_TASKS).bit_length() - 1
 
 
 def _coalesce(body: Body) -> tuple[Body, list[int]]:
@@ -222,7 +222,7 @@ def _compact(shape: Shape, strides: Shape, order: list[int]) -> tuple[Shape, int
 
 
 @lru_cache(maxsize=2048)
-def arrange(given: Body) -> Nest:
+def arrange(given: Body, may_split: bool) -> Nest:
     """Plan the loops of a body."""
     body, numbers = _coalesce(given)
     lanes = MACHINE.lanes(max((op.dtype for op in body.ops), key=lambda dtype: dtype.itemsize))
@@ -234,7 +234,7 @@ def arrange(given: Body) -> Nest:
     order = _loop_order(body, vector, width)
     layout = sorted(range(len(numbers)), key=lambda a: (numbers[a] == vector, order.index(numbers[a])))
     body, vector = body.pick(order), None if vector is None else order.index(vector)
-    split, chunk, tasks = _split(body, vector, width, work)
+    split, chunk, tasks = _split(body, vector, width, work * may_split)
 
     rows, first_store = list(body.strides), len(body.strides) - len(body.stores)
     last_axis = {number: axis for axis, number in enumerate(numbers)}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tape.backends.native.arena import place_buffers
 from tape.backends.native.fusion import fuse
-from tape.backends.native.kernels import make_calls
+from tape.backends.native.tiles import plan_calls
 from tape.backends.native.lowering import Lowering, native
 from tape.backends.native.rules import lower_node
 from tape.backends.native.rules.host import copy_into
@@ -33,7 +33,7 @@ def build_program(graph: Graph, carries: int = 0) -> tuple[Program, list[bool]]:
         else:
             lower_node(lowering, node)
     in_place = _deliver(lowering, graph.outputs, inputs, carries)
-    calls = make_calls(fuse(lowering.steps))
+    calls = plan_calls(fuse(lowering.steps))
     return Program(calls, *place_buffers(calls), lowering.host_ops), in_place
 
 

@@ -1,4 +1,4 @@
-"""What a graph is lowered to: statements, which fuse into loops, and calls, which do not."""
+"""What a graph is lowered to: statements, which fuse into loops, and products and calls."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -128,7 +128,7 @@ class Statement:
 
 
 class Routine(Hashable, Protocol):
-    """All that decides the code of one function ``(arguments, bases, task) -> failed``."""
+    """All that decides the code of one function ``(arguments, bases, task, thread) -> failed``."""
 
     def emit(self, f: Function) -> None:
         """Write the function's body."""
@@ -144,12 +144,32 @@ class Call:
     work: float = 0  # Roughly in cycles.
     tasks: int = 1
     can_fail: bool = False
-    objects: Sequence[Any] = ()  # Passed by address: a program's table, or a Python callable.
+    objects: Sequence[Any] = ()  # Passed by address: a program's table, a routine or a Python callable.
     numbers: Sequence[int] = ()
     may_overwrite: Sequence[tuple[Buffer, Buffer]] = ()  # A result, and an operand whose memory it may take.
 
 
-Step = Statement | Call
+@dataclass(eq=False, slots=True)
+class Product:
+    """``c = a @ b + addend`` for stacks of matrices. The rows of ``c`` and the addend are contiguous."""
+
+    a: View
+    b: View
+    c: View
+    addend: View | None = None
+
+    @property
+    def reads(self) -> list[View]:
+        """The views that it reads."""
+        return [self.a, self.b, self.addend] if self.addend else [self.a, self.b]
+
+    @property
+    def writes(self) -> list[View]:
+        """The views that it writes."""
+        return [self.c]
+
+
+Step = Statement | Product | Call
 
 
 @dataclass(eq=False, slots=True)

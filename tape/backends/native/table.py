@@ -27,7 +27,9 @@ def address_of(array: np.ndarray[Any, Any]) -> int:
 
 def link(program: Program, keep: list[Any]) -> int:
     """The address of the program's table. Everything that it points to is added to ``keep``."""
-    compiled = compile_routines(call.routine for call in all_calls(program))
+    calls = list(all_calls(program))
+    helpers = {item for call in calls for item in call.objects if hasattr(item, "emit")}
+    compiled = compile_routines([*(call.routine for call in calls), *helpers])
     keep += {item.code for item in compiled.values()}
     return _link(program, compiled, keep)
 
@@ -43,15 +45,22 @@ def _link(program: Program, compiled: dict[Routine, Compiled], keep: list[Any]) 
         for view in (*call.reads, *call.writes):
             words += _operand(view, program, keep)
         for item in call.objects:
-            if not isinstance(item, Program):
-                keep.append(item)
-            words += ABSOLUTE_SLOT, _link(item, compiled, keep) if isinstance(item, Program) else id(item)
+            words += ABSOLUTE_SLOT, _address(item, compiled, keep)
         words += call.numbers
     operands = np.array(words, np.int64)
     start = address_of(operands)
     table = np.array([(routine, start + 8 * place) for routine, place in rows] + [(0, 0)], np.int64)
     keep += operands, table
     return address_of(table)
+
+
+def _address(item: Any, compiled: dict[Routine, Compiled], keep: list[Any]) -> int:
+    if isinstance(item, Program):
+        return _link(item, compiled, keep)
+    if item in compiled:
+        return compiled[item].address
+    keep.append(item)
+    return 0 if item is None else id(item)
 
 
 def _operand(view: View, program: Program, keep: list[Any]) -> tuple[int, int]:

@@ -25,6 +25,7 @@ _SPINS_BEFORE_SLEEP = 20_000
 _MAX_THREADS = 32
 
 
+@cache
 def thread_count() -> int:
     """The processors that this process may use, or fewer if ``OMP_NUM_THREADS`` says so."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -86,16 +87,16 @@ class _Pool:
             with f.repeat([]) as again:
                 task = start + _exchange(self._word(f, _NEXT, owner), "add", 1)
                 with f.when(task < stop):
-                    f.call(routine, "i32", [row.at(16), bases, task])
+                    f.call(routine, "i32", [row.at(16), bases, task, me])
                 again.append(task + 1 < stop)
 
     def _dispatcher(self) -> Function:
         """A routine whose row holds another routine, its number of tasks, and then its operands."""
         f = routine_function("dispatch")
-        row, bases, _ = f.parameters
+        row, bases, *_ = f.parameters
         is_ours = _replace(self._word(f, _BUSY), 0, 1) if self.count > 1 else f.constant(0, "i1")
         with f.when(~is_ours), f.loop(0, row.word(1)) as task:
-            f.call(row.word(0, "ptr"), "i32", [row.at(16), bases, task])
+            f.call(row.word(0, "ptr"), "i32", [row.at(16), bases, task, f.constant(0)])
         f.leave_if(~is_ours, f.constant(0, "i32"))
         self._word(f, _ROW).store(row)
         self._word(f, _BASES).store(bases)

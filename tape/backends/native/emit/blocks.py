@@ -12,9 +12,9 @@ from tape.backends.native.views import DType
 class _Numbers:
     """Reads, in order, the numbers that follow a routine's operands."""
 
-    def __init__(self, f: Function, operands: int) -> None:
+    def __init__(self, f: Function, operands: int, others: int = 0) -> None:
         self.places = [operand(f, index) for index in range(operands)]
-        self._f, self._next = f, 2 * operands
+        self._f, self._next = f, 2 * (operands + others)
 
     def take(self, count: int) -> list[Register]:
         self._next += count
@@ -35,7 +35,7 @@ class _Numbers:
         return places
 
 
-class Product(NamedTuple):
+class GemmSizes(NamedTuple):
     """The numbers of a ``Gemm``, between its share and its batch."""
 
     panels: int
@@ -47,18 +47,18 @@ class Product(NamedTuple):
     a_row: int
     a_column: int
     b_row: int
-    b_panel: int
-    b_last_panel: int
+    b_column: int
     c_row: int
     addend_row: int
 
 
 @dataclass(frozen=True)
 class Gemm:
-    """``c = a @ b``, plus an addend if ``adds``. The rows of all but ``a`` are contiguous.
+    """``c = a @ b``, plus an addend if ``adds``. The rows of ``c`` and the addend are contiguous.
 
     A tile of the result stays in registers while the inner axis goes by. A last tile that would overhang
-    is moved back to overlap its neighbour, so all tiles share one code.
+    is moved back to overlap its neighbour, so all tiles share one code. After ``c`` come memory for a panel
+    for each thread, and a ``Pack`` to fill it; that is null if ``b`` is read where it is.
     """
 
     dtype: DType
@@ -69,13 +69,13 @@ class Gemm:
 
     def emit(self, f: Function) -> None:
         """Write the function."""
-        element, numbers = stored_type(self.dtype), _Numbers(f, 3 + self.adds)
+        element, numbers = stored_type(self.dtype), _Numbers(f, 3 + self.adds, 2)
         with f.loop(*numbers.share()) as unit:
-            n = dict(zip(Product._fields, numbers.take(len(Product._fields))))
+            n = dict(zip(GemmSizes._fields, numbers.take(len(GemmSizes._fields))))
             panel, rest = unit % n["panels"], unit // n["panels"]
             a, b, *results = numbers.batch(self.batch_axes, rest // n["blocks"], element)
             block, column = rest % n["blocks"], (panel * self.width).intrinsic("smin", n["last_column"])
-            b = b.at((panel * n["b_panel"]).intrinsic("smin", n["b_last_panel"]), element)
+            b = self._panel(b.at(column * n["b_column"], element), n)
             with f.loop(block * n["tiles"] // n["blocks"], (block + 1) * n["tiles"] // n["blocks"]) as tile:
                 row = (tile * self.height).intrinsic("smin", n["last_row"])
                 totals = self._multiply(a.at(row * n["a_row"], element), b, n)
@@ -91,9 +91,24 @@ class Gemm:
                     c, addend = c.at(n["c_row"], element), addend.at(n["addend_row"], element)
         f.leave(f.constant(0, "i32"))
 
+    def _panel(self, b: Register, n: dict[str, Register]) -> Register:
+        """Where to read a panel. Also sets the stride between its rows."""
+        f, packer, state = b.f, operand(b.f, 4 + self.adds), [b, n["b_row"]]
+        with f.when(packer.differs(0), state):
+            own = operand(f, 3 + self.adds).at(
+                f.parameters[3] * n["depth"] * self.width, stored_type(self.dtype)
+            )
+            stride = n["b_column"].equals(1).select(n["b_row"], n["b_column"])
+            f.call(packer, "i32", [b, own, n["depth"], stride])
+            state[:] = own, f.constant(self.width)
+        b, n["b_row"] = state
+        return b
+
     def _parts(self) -> list[tuple[int, Lanes]]:
         lanes = min(MACHINE.lanes(self.dtype), 1 << (self.width - 1).bit_length())
-        return [(start, Lanes(lanes, min(lanes, self.width - start))) for start in range(0, self.width, lanes)]
+        return [
+            (start, Lanes(lanes, min(lanes, self.width - start))) for start in range(0, self.width, lanes)
+        ]
 
     def _multiply(self, a: Register, b: Register, n: dict[str, Register]) -> list[Register]:
         f, element, parts = a.f, stored_type(self.dtype), self._parts()
@@ -108,6 +123,49 @@ class Gemm:
                     state[place] = left.intrinsic("fmuladd", right, state[place])
             state[-2:] = a.at(n["a_column"], element), b.at(n["b_row"], element)
         return state[:-2]
+
+
+def _transpose_block(
+    source: Register, source_row: Register, target: Register, target_row: Register, element: str, side: int
+) -> None:
+    low = [lane // 2 + side * (lane % 2) for lane in range(side)]
+    high, lines = [lane + side // 2 for lane in low], []
+    for _ in range(side):
+        lines.append(source.load(element, side))
+        source = source.at(source_row, element)
+    for _ in range(side.bit_length() - 1):  # So many perfect shuffles make a transpose.
+        lines = [a.shuffle(picks, b) for a, b in zip(lines, lines[side // 2 :]) for picks in (low, high)]
+    for line in lines:
+        target.store(line)
+        target = target.at(target_row, element)
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Copies a panel into contiguous memory. It takes source, target, depth and the source's long stride."""
+
+    dtype: DType
+    width: int
+    transposes: bool
+
+    def emit(self, f: Function) -> None:
+        """Write the function."""
+        (source, target, depth, stride), element = f.parameters, stored_type(self.dtype)
+        if not self.transposes:
+            with f.loop(0, depth) as row:
+                target.at(row * self.width, element).store(
+                    source.at(row * stride, element).load(element, self.width)
+                )
+        else:
+            side, width = MACHINE.lanes(self.dtype), f.constant(self.width)
+            with f.loop(0, self.width, side) as across, f.loop(0, depth, side) as down:
+                column, row = (
+                    across.intrinsic("smin", self.width - side),
+                    down.intrinsic("smin", depth - side),
+                )
+                places = source.at(column * stride + row, element), target.at(row * width + column, element)
+                _transpose_block(places[0], stride, places[1], width, element, side)
+        f.leave(f.constant(0, "i32"))
 
 
 @dataclass(frozen=True)
@@ -125,23 +183,15 @@ class Transpose:
     def emit(self, f: Function) -> None:
         """Write the function."""
         element, side, numbers = f"i{8 * self.itemsize}", self.side, _Numbers(f, 2)
-        low = [lane // 2 + side * (lane % 2) for lane in range(side)]
-        high = [lane + side // 2 for lane in low]
         with f.loop(*numbers.share()) as unit:
             strips, rows, columns, source_row, target_row = numbers.take(5)
             source, target = numbers.batch(self.batch_axes, unit // strips, element)
             row = (unit % strips * side).intrinsic("smin", rows - side)
             with f.loop(0, columns, side) as start:
-                column, lines = start.intrinsic("smin", columns - side), []
-                place = source.at(column * source_row + row, element)
-                for _ in range(side):
-                    lines.append(place.load(element, side))
-                    place = place.at(source_row, element)
-                for _ in range(side.bit_length() - 1):  # So many perfect shuffles make a transpose.
-                    pairs = zip(lines, lines[side // 2 :])
-                    lines = [first.shuffle(picks, second) for first, second in pairs for picks in (low, high)]
-                place = target.at(row * target_row + column, element)
-                for line in lines:
-                    place.store(line)
-                    place = place.at(target_row, element)
+                column = start.intrinsic("smin", columns - side)
+                places = (
+                    source.at(column * source_row + row, element),
+                    target.at(row * target_row + column, element),
+                )
+                _transpose_block(places[0], source_row, places[1], target_row, element, side)
         f.leave(f.constant(0, "i32"))

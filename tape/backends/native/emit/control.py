@@ -21,7 +21,7 @@ def run_table(f: Function, table: Register, bases: Register) -> Register:
     state = [table, f.constant(0, "i32")]
     with f.when(table.word(0).differs(0), state), f.repeat(state) as again:
         row = state[0]
-        status = f.call(row.word(0, "ptr"), "i32", [row.word(1, "ptr"), bases, f.constant(0)])
+        status = f.call(row.word(0, "ptr"), "i32", [row.word(1, "ptr"), bases, f.constant(0), f.constant(0)])
         state[:] = row.at(16), status
         again.append(status.equals(0) & row.word(2).differs(0))
     return state[1].differs(0)
@@ -87,6 +87,31 @@ class SameBytes:
             with f.loop(0, self.count, size) as index:
                 element = f"i{8 * size}"
                 f.leave_if(a.at(index).load(element).differs(b.at(index).load(element)), f.constant(1, "i32"))
+        f.leave(f.constant(0, "i32"))
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Runs a table once for each tile of a task, on the operands moved to that tile.
+
+    After the operands come the threads' arenas and the table. The numbers are the size of an arena, the
+    number of tiles and of tasks, and for each operand the bytes that it moves by with a tile and a task.
+    """
+
+    count: int
+
+    def emit(self, f: Function) -> None:
+        """Write the function."""
+        arguments, _, task, thread = f.parameters
+        numbers = arguments.at(2 * (self.count + 2), "i64")
+        tiles, tasks, bases = numbers.word(1), numbers.word(2), f.reserve(8 * (FIRST_SLOT + self.count))
+        bases.at(8 * ABSOLUTE_SLOT).store(f.constant(0))
+        bases.at(8 * ARENA_SLOT).store(operand(f, self.count).at(thread * numbers.word(0)))
+        with f.loop(task * tiles // tasks, (task + 1) * tiles // tasks) as tile:
+            with f.loop(0, self.count) as index:
+                offset = tile * numbers.word(index * 2 + 3) + task * numbers.word(index * 2 + 4)
+                bases.at(index + FIRST_SLOT, "ptr").store(operand(f, index).at(offset))
+            run_table(f, operand(f, self.count + 1), bases)
         f.leave(f.constant(0, "i32"))
 
 

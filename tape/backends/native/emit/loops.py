@@ -212,7 +212,9 @@ class _Writer:
         op, total = self.body.ops[store.value], self.totals[place]
         assert store.combine
         if store.running and self.nest.vector == len(self.body.shape) - 1:
-            result = arithmetic.compute("add", dtype, [total, arithmetic.running_sums(scope.values[store.value], dtype)])
+            result = arithmetic.compute(
+                "add", dtype, [total, arithmetic.running_sums(scope.values[store.value], dtype)]
+            )
             self.totals[place] = result.shuffle([result.lanes - 1] * result.lanes)
             return result
         if (

@@ -19,10 +19,10 @@ def element_type(dtype: DType) -> str:
     return "i1" if dtype.kind == "b" else stored_type(dtype)
 
 
-def operand(f: Function, index: int) -> Register:
+def operand(f: Function, index: Register | int) -> Register:
     """The address of a routine's operand: its row gives a slot among the bases, and an offset."""
-    arguments, bases, _ = f.parameters
-    return bases.word(arguments.word(2 * index), "ptr").at(arguments.word(2 * index + 1))
+    arguments, bases, *_ = f.parameters
+    return bases.word(arguments.word(index * 2), "ptr").at(arguments.word(index * 2 + 1))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,21 +1,21 @@
 """Matrix products: a fused sum of products, a register-tiled kernel, or BLAS, by size."""
 
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
-from tape.backends.native.matrices import choose_tile, product_call
+from tape.backends.native.matrices import is_packed
 from tape.backends.native.rules.linalg import call_gufunc
 from tape.backends.native.rules.reductions import reduce_to
-from tape.backends.native.steps import apply, cast, literal, load
+from tape.backends.native.steps import Product, apply, cast, literal, load
 from tape.backends.native.views import Buffer, DType, Shape, View, allocate, axis_order
 from tape.graph import Node, Value
 
 _MAX_FUSED_PRODUCTS = 128
 _MAX_DEPTH = 2048  # A panel of the right operand this deep still fits a second-level cache.
-_CACHED_BYTES = 256 * 1024
 
 
 def matmul(lowering: Lowering, node: Node) -> None:
@@ -102,24 +102,13 @@ def _deep_product(lowering: Lowering, a: View, b: View) -> View:
     return c
 
 
-def _pack(lowering: Lowering, b: View, width: int) -> tuple[View, int]:
-    """Copy ``b`` into contiguous panels of ``width`` columns; the last may overlap the one before.
-
-    Gives the first panel and the distance between panels.
-    """
-    key = (b, b.buffer.version, width)
+def _with_contiguous_rows(lowering: Lowering, b: View) -> View:
+    key = (b, b.buffer.version)
     if key not in lowering.memo:
-        *batch, depth, columns = b.shape
-        own = tuple(n if stride else 1 for n, stride in zip(batch, b.strides))
-        axis, (count, rest) = len(batch), divmod(columns, width)
-        packed = allocate((*own, count + bool(rest), depth, width), b.buffer.dtype)
-        for panel, number, start in [(0, count, 0), (count, 1, columns - width)][: 1 + bool(rest)]:
-            strides = (*b.strides[:-2], b.strides[-1] * width if number > 1 else 0, *b.strides[-2:])
-            source = View(b.buffer, (*own, number, depth, width), strides, b.offset + start * b.strides[-1])
-            lowering.assign(packed.narrow(axis, panel, number), load(source))
-        first = packed.pick([*range(axis), axis + 1, axis + 2]).broadcast((*batch, depth, width))
-        lowering.memo[key] = first, depth * width
-    result: tuple[View, int] = lowering.memo[key]
+        own = tuple(extent if stride else 1 for extent, stride in zip(b.shape[:-1], b.strides)) + b.shape[-1:]
+        copy = lowering.store(load(b._replace(shape=own)), own, range(len(own)))
+        lowering.memo[key] = copy.broadcast(b.shape)
+    result: View = lowering.memo[key]
     return result
 
 
@@ -128,13 +117,10 @@ def _gemm(lowering: Lowering, a: View, b: View, c: View) -> None:
         flat_a, flat_c = (v.reshape((prod(v.shape[:-1]), v.shape[-1])) for v in (a, c))
         if flat_a and flat_c:
             a, b, c = flat_a, b.pick([-2, -1]), flat_c
-    (rows, columns), dtype = c.shape[-2:], a.buffer.dtype
-    (height, width), packed = choose_tile(rows, columns, dtype), 0
-    is_large = b.shape[-2] * columns * dtype.itemsize > _CACHED_BYTES
-    if b.strides[-1] != 1 or (is_large and columns > width and rows > 8 * height):
-        b, packed = _pack(lowering, b, width)
-    lowering.steps.append(product_call(a, b, c, packed))
-    lowering.memo[c.buffer] = a, b, c, packed, a.buffer.version, b.buffer.version
+    if b.strides[-1] != 1 and not is_packed(b, a.shape[-2]):
+        b = _with_contiguous_rows(lowering, b)
+    lowering.steps.append(Product(a, b, c))
+    lowering.memo[c.buffer] = lowering.steps[-1], a.buffer.version, b.buffer.version
 
 
 def add_to_product(lowering: Lowering, node: Node) -> bool:
@@ -147,7 +133,8 @@ def add_to_product(lowering: Lowering, node: Node) -> bool:
         view = lowering.peek(value)
         if view.buffer not in lowering.memo or lowering.uses[value] > 1 or value is other:
             continue
-        a, b, c, packed, *versions = lowering.memo[view.buffer]
+        product, *versions = lowering.memo[view.buffer]
+        a, b, c = product.a, product.b, product.c
         is_alike = all((v.shape, v.dtype) == (result.shape, view.buffer.dtype) for v in (value, other))
         if not is_alike or versions != [a.buffer.version, b.buffer.version] or view.buffer.version:
             continue
@@ -156,7 +143,7 @@ def add_to_product(lowering: Lowering, node: Node) -> bool:
         if addend.op == "load" and addend.view and addend.view.strides == view.strides and is_whole:
             total = Buffer(view.buffer.dtype, view.buffer.size)
             alike = c._replace(buffer=addend.view.buffer, offset=addend.view.offset)
-            lowering.steps.append(product_call(a, b, c._replace(buffer=total), packed, alike))
+            lowering.steps.append(replace(product, c=c._replace(buffer=total), addend=alike))
             lowering.bind(result, view._replace(buffer=total))
             return True
     return False

@@ -1,0 +1,187 @@
+"""Find regions: runs of large loops and products that can go through their arrays together, row by row.
+
+A member's rows lie along one of its axes. It may depend on another member only through a buffer that both
+cut up alike: the buffer is a series of periods, and the same fraction of each belongs to the same rows.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+from functools import cache
+from math import gcd
+from typing import NamedTuple
+
+from tape.backends.native.fusion import Group
+from tape.backends.native.matrices import is_packed
+from tape.backends.native.steps import Product
+from tape.backends.native.views import Buffer, View
+
+MIN_TILES = 4
+_FROM_BYTES = 96 * 1024  # A region starts only at a step that moves this much.
+_CACHED_BYTES = 256 * 1024
+_MAX_SKIPPED = 40
+_MAX_POSTPONED_LARGE = 6  # Each keeps its operands alive until the region ends.
+
+
+class Cut(NamedTuple):
+    """One way to see a group as rows."""
+
+    axis: int
+    rows: int
+    grain: int  # Tiles of a multiple of this many rows fill their vectors.
+    max_tiles: int
+    nbytes: int  # Of the operands that move along the axis.
+    periods: dict[Buffer, int]  # Zero for a buffer that the axis does not cut up cleanly.
+    written: frozenset[Buffer]
+
+
+@dataclass
+class Region:
+    """Groups, each with its cut. ``rows`` divides the rows of every member."""
+
+    members: dict[Group, Cut] = field(default_factory=dict)
+    rows: int = 0
+    max_tiles: int = 1 << 62
+    periods: dict[Buffer, int] = field(default_factory=dict)
+    written: set[Buffer] = field(default_factory=set)
+    shared_bytes: int = 0  # What members hand to one another, and so keep out of main memory.
+
+    def add(self, group: Group, cut: Cut) -> bool:
+        """Take a group in, if its rows match those of the members that it shares memory with."""
+        rows, shared = gcd(self.rows, cut.rows), 0
+        for buffer, period in cut.periods.items():
+            if period and self.periods.get(buffer) == period:
+                shared += buffer.nbytes
+            elif buffer in self.periods and (buffer in self.written or buffer in cut.written):
+                return False
+        if rows < MIN_TILES or (self.members and not shared):
+            return False
+        self.members[group], self.rows, self.max_tiles = cut, rows, min(self.max_tiles, cut.max_tiles)
+        self.periods |= {b: p if self.periods.get(b, p) == p else 0 for b, p in cut.periods.items()}
+        self.written |= cut.written
+        self.shared_bytes += shared
+        return True
+
+
+def distinct_bytes(view: View) -> int:
+    """The size of a view without its repeats."""
+    nbytes = view.buffer.dtype.itemsize
+    for extent, stride in zip(view.shape, view.strides):
+        nbytes *= extent if stride else 1
+    return nbytes
+
+
+def _period(view: View, axis: int) -> int:
+    stride = view.strides[axis]
+    period = stride * view.shape[axis]
+    if stride <= 0 or view.buffer.size % period:
+        return 0
+    within = [a for a, other in enumerate(view.strides) if a != axis and other % period]
+    low, high = view._replace(offset=view.offset % period).pick(within).span()
+    return period if low >= 0 and high < stride else 0
+
+
+def _cut(
+    axis: int, reads: list[View], writes: list[View], gathered: set[Buffer], min_rows: int
+) -> Cut | None:
+    """Views are given over the same axes, and a write that does not move along ``axis`` is a reduction."""
+    rows, periods = writes[0].shape[axis], dict.fromkeys(gathered, 0)
+    for view in reads + writes:
+        period = _period(view, axis)
+        periods[view.buffer] = period if periods.get(view.buffer, period) == period else 0
+    if any(view.strides[axis] and not periods[view.buffer] for view in writes):
+        return None
+    nbytes = sum(distinct_bytes(view) for view in reads + writes if view.strides[axis])
+    # What stays put is read or written again by every tile, so tiles must be large beside it.
+    reread = sum(distinct_bytes(view) for view in reads if not view.strides[axis])
+    rewritten = sum(distinct_bytes(view) for view in writes if not view.strides[axis])
+    max_tiles = min(rows // min_rows, nbytes // (4 * rewritten + 2 * reread * (reread > _CACHED_BYTES) + 1))
+    written = frozenset(view.buffer for view in writes)
+    return (
+        Cut(
+            axis,
+            rows,
+            16 if min_rows > 1 or len(writes[0].shape) == 1 else 1,
+            max_tiles,
+            nbytes,
+            periods,
+            written,
+        )
+        if max_tiles >= MIN_TILES
+        else None
+    )
+
+
+def _cuts(group: Group) -> list[Cut]:
+    if isinstance(group.step, Product):
+        product, last = group.step, len(group.step.c.shape) - 2
+        cuts = []
+        for axis in range(last + 1):
+            # The rows of the result do not move along `b`.
+            reads = [v.insert(last) if axis == last and i == 1 else v for i, v in enumerate(product.reads)]
+            min_rows = 1 if axis < last else 128 if is_packed(product.b, product.c.shape[last]) else 24
+            cuts.append(_cut(axis, reads, [product.c], set(), min_rows))
+        return [cut for cut in cuts if cut]
+    if group.step or group.members[0].statement.scatter:
+        return []
+    leaves = [(m.views[view], op) for m in group.members for view, _, op in m.statement.value.leaves]
+    writes = list({member.views[member.statement.target]: None for member in group.members})
+    reads = list({view: None for view, op in leaves if op != "position"})
+    gathered, cuts = {view.buffer for view, op in leaves if op == "gather"}, []
+    for axis in range(len(group.shape) - (group.members[0].statement.running is not None)):
+        if not any(view.strides[axis] for view, op in leaves if op == "position"):
+            is_inner = len(group.shape) > 1 and any(
+                v.strides[axis] == 1 and not v.repeats for v in reads + writes
+            )
+            cuts.append(_cut(axis, reads, writes, gathered, 64 if is_inner else 1))
+    return [cut for cut in cuts if cut]
+
+
+def find_regions(groups: list[Group]) -> list[Group | Region]:
+    """The groups in an order that can be run, some of them gathered into regions."""
+    cuts = cache(_cuts)
+    waiting: deque[Group | Region] = deque(groups)
+    done: list[Group | Region] = []
+
+    def grow(first: Group, cut: Cut) -> tuple[list[Group], Region, list[Group]]:
+        """A region, with the groups that it skips and that must run before it and after it."""
+        region, before, skipped, large = Region(), [], 0, 0
+        after: dict[Group, None] = {}
+        region.add(first, cut)
+        for group in waiting:
+            if isinstance(group, Region) or skipped > _MAX_SKIPPED or large > _MAX_POSTPONED_LARGE:
+                break
+            # A step that can fail may be guarded by an earlier one.
+            is_late = group.can_fail or any(need in after for need in group.needs)
+            if (
+                not is_late
+                and _nbytes(group) * 4096 > cut.nbytes
+                and any(region.add(group, c) for c in cuts(group))
+            ):
+                skipped = 0
+                continue
+            skipped += 1
+            if is_late or any(need in region.members for need in group.needs):
+                after[group] = None
+                large += _nbytes(group) * 2 > cut.nbytes
+            else:
+                before.append(group)
+        return before, region, list(after)
+
+    while waiting:
+        group = waiting.popleft()
+        is_large = isinstance(group, Group) and _nbytes(group) >= _FROM_BYTES
+        options = [grow(group, cut) for cut in cuts(group)] if is_large and isinstance(group, Group) else []
+        best = max(options, key=lambda option: option[1].shared_bytes, default=None)
+        if best is None or best[1].shared_bytes < 2 * _FROM_BYTES:
+            done.append(group)
+            continue
+        before, region, after = best
+        for _ in range(len(before) + len(region.members) - 1 + len(after)):
+            waiting.popleft()
+        waiting.extendleft(reversed([*before, region, *after]))
+    return done
+
+
+def _nbytes(group: Group) -> int:
+    """The size of the largest array that a group goes through."""
+    return max((view.size * view.buffer.dtype.itemsize for view in group.views()), default=0)

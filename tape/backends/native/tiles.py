@@ -1,0 +1,173 @@
+"""Turn groups and regions into calls. A region becomes a small program that runs once for each tile of rows.
+
+Its temporaries shrink to one tile and stay in the cache, and threads meet only at its end.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from tape.backends.native.arena import place_buffers
+from tape.backends.native.emit.arithmetic import identity
+from tape.backends.native.emit.control import Tiles
+from tape.backends.native.fusion import Group, Member, alone
+from tape.backends.native.kernels import make_calls, count_users
+from tape.backends.native.nests import MAX_TASKS
+from tape.backends.native.regions import MIN_TILES, Region, find_regions
+from tape.backends.native.steps import (
+    FIRST_SLOT,
+    NOWHERE,
+    Call,
+    Product,
+    Program,
+    Statement,
+    apply,
+    literal,
+    load,
+)
+from tape.backends.native.threads import thread_count
+from tape.backends.native.views import Buffer, View, allocate, axis_order
+
+_TILE_BYTES = 96 * 1024  # What the heaviest member moves for one tile.
+_USUAL_TASKS = 8
+
+
+def _tile_rows(region: Region) -> int:
+    """Rows in a tile: if possible a divisor of all the rows, since a remainder needs code of its own."""
+    heaviest, limit = max(cut.nbytes for cut in region.members.values()), min(region.max_tiles, region.rows)
+    ideal = region.rows / min(max(heaviest // _TILE_BYTES, _USUAL_TASKS), limit)
+    grains = {(cut.rows // region.rows, cut.grain) for cut in region.members.values()}
+
+    def misfit(rows: int) -> float:
+        tiles, waste = (
+            region.rows // rows,
+            max(-rows * each % grain / (rows * each) for each, grain in grains),
+        )
+        return max(rows / ideal, ideal / rows) + 4 * min(waste, 0.5) + 4 * (tiles % 2) / tiles
+
+    near = range(
+        max(-(-region.rows // limit), int(ideal / 2)), min(int(ideal * 2), region.rows // MIN_TILES) + 1
+    )
+    return min([rows for rows in near if region.rows % rows == 0] or near or [1], key=misfit)
+
+
+class _Tiler:
+    """Makes the program for tiles of ``rows`` rows from row ``start`` on."""
+
+    def __init__(
+        self, region: Region, local: set[Buffer], sums: dict[View, View], start: int, rows: int
+    ) -> None:
+        self.region, self.local, self.sums, self.start, self.rows = region, local, sums, start, rows
+        self.buffers: dict[tuple[Buffer, int], Buffer] = {}
+        self.operands: list[
+            tuple[View, int, int]
+        ] = []  # With the elements that a tile and a task move it by.
+
+    def _outside(self, buffer: Buffer, row: int, task: int = 0) -> Buffer:
+        """The tile's own name for a buffer of the enclosing program."""
+        if (buffer, row) not in self.buffers:
+            slot = FIRST_SLOT + len(self.operands)
+            self.buffers[buffer, row] = Buffer(buffer.dtype, buffer.size, slot=slot, version=buffer.version)
+            self.operands.append((View(buffer, (), ()), row * self.rows, task))
+        return self.buffers[buffer, row]
+
+    def _shrink(self, number: int, period: int) -> int:
+        return number // period * (period // self.region.rows * self.rows)
+
+    def _narrow(self, view: View, axis: int, moves: bool = True) -> View:
+        buffer, each = view.buffer, view.shape[axis] // self.region.rows
+        row = view.strides[axis] * each if moves else 0
+        view = view.narrow(axis, 0, each * self.rows) if moves else view
+        if buffer is NOWHERE:
+            return view
+        if buffer not in self.local:
+            return view._replace(buffer=self._outside(buffer, row), offset=view.offset + row * self.start)
+        period = self.region.periods[buffer]
+        small = Buffer(buffer.dtype, self._shrink(buffer.size, period), version=buffer.version)
+        strides = tuple(s if s % period else self._shrink(s, period) for s in view.strides)
+        offset = self._shrink(view.offset, period) + view.offset % period
+        return View(self.buffers.setdefault((buffer, 0), small), view.shape, strides, offset)
+
+    def _groups(self, group: Group, axis: int, accumulates: bool) -> list[Group]:
+        if isinstance(product := group.step, Product):
+            a, c = self._narrow(product.a, axis), self._narrow(product.c, axis)
+            b = self._narrow(product.b, axis, moves=axis < len(c.shape) - 2)
+            addend = product.addend and self._narrow(product.addend, axis)
+            return [Group(0, replace(product, a=a, b=b, c=c, addend=addend))]
+        shape = (
+            *group.shape[:axis],
+            group.shape[axis] // self.region.rows * self.rows,
+            *group.shape[axis + 1 :],
+        )
+        members, later = [], []
+        for member in group.members:
+            statement, views = member.statement, {}
+            for key, view in member.views.items():
+                if key != statement.target or view not in self.sums:
+                    views[key] = self._narrow(view, axis)
+                    continue
+                parts = self.sums[view]
+                own = parts.narrow(0, 0, 1).pick(range(1, len(parts.shape)))
+                total = own._replace(buffer=self._outside(parts.buffer, 0, parts.strides[0]))
+                if accumulates:
+                    own = own._replace(buffer=Buffer(own.buffer.dtype, own.size))
+                    later.append(
+                        alone(Statement(total, apply(statement.combine or "", load(own), load(total))))
+                    )
+                views[key] = (own if accumulates else total).broadcast(shape)
+            members.append(Member(statement, views))
+        axes = [a for a, extent in enumerate(shape) if extent > 1]
+        members = [
+            Member(m.statement, {key: view.pick(axes) for key, view in m.views.items()}) for m in members
+        ]
+        return [Group(0, None, tuple(shape[a] for a in axes), members), *later]
+
+    def call(self, tiles: int, tasks: int, accumulates: bool) -> Call:
+        members = self.region.members.items()
+        groups = [new for group, cut in members for new in self._groups(group, cut.axis, accumulates)]
+        calls = make_calls(groups, count_users(groups), {}, may_split=False)
+        program = Program(calls, *place_buffers(calls), [])
+        arenas = allocate((program.arena_bytes * thread_count(),), np.dtype(np.uint8))
+        numbers = [program.arena_bytes, tiles, tasks]
+        numbers += [step * view.buffer.dtype.itemsize for view, *steps in self.operands for step in steps]
+        views = [view for view, _, _ in self.operands]
+        return Call(
+            Tiles(len(views)), views, [arenas], tiles * program.work, tasks, False, [program], numbers
+        )
+
+
+def _region_calls(region: Region, users: Counter[Buffer]) -> list[Call]:
+    rows, inside = _tile_rows(region), count_users(list(region.members))
+    tiles, rest = divmod(region.rows, rows)
+    local = {b for b in region.written if inside[b] == users[b] and b.slot is None and region.periods[b]}
+    reductions = {
+        view: member.statement.combine or ""
+        for group, cut in region.members.items()
+        for member in group.members
+        if not (view := member.views[member.statement.target]).strides[cut.axis]
+    }
+    # Each task has a part of every reduction over the rows, which are joined afterwards.
+    kept = {view: tuple(n if s else 1 for n, s in zip(view.shape, view.strides)) for view in reductions}
+    tasks = min(tiles, MAX_TASKS if sum(map(prod, kept.values())) < 4096 else _USUAL_TASKS)
+    accumulates, sums, before, after = tasks < tiles or rest > 0, {}, [], []
+    for view, combine in reductions.items():
+        dtype, total = view.buffer.dtype, view._replace(shape=kept[view])
+        order = [0, *(axis + 1 for axis in axis_order(total.shape, [total]))]
+        sums[view] = parts = allocate((tasks, *total.shape), dtype, order)
+        before += [alone(Statement(parts, literal(identity(combine, dtype), dtype)))] * accumulates
+        after.append(alone(Statement(total.broadcast(parts.shape), load(parts), combine)))
+    calls = [_Tiler(region, local, sums, 0, rows).call(tiles, tasks, accumulates)]
+    if rest:
+        calls.append(_Tiler(region, local, sums, tiles * rows, rest).call(1, 1, accumulates))
+    return [*make_calls(before, users, {}), *calls, *make_calls(after, users, {})]
+
+
+def plan_calls(groups: list[Group]) -> list[Call]:
+    """The calls that run the groups."""
+    users, calls = count_users(groups), []
+    copies: dict[object, View] = {}
+    for item in find_regions(groups):
+        calls += _region_calls(item, users) if isinstance(item, Region) else make_calls([item], users, copies)
+    return calls
