@@ -6,7 +6,7 @@ base, and replays them when it is next read.
 
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from tape.errors import TapeValueError
 from tape.graph import Index, Slot
 from tape.tensors import Array, Deferred, Placed, Tensor, defer, next_key, snapshot, wrap
 
-Step = tuple[Op, Sequence[Array], dict[str, Any]]
+Step = tuple[Callable[..., Array], Sequence[Array], dict[str, Any]]
+"""An op or a function of ops that only rearranges elements, with its other inputs and its attributes."""
 
 
 class Base:
@@ -56,7 +57,7 @@ class View:
 
     def replay(self, x: Array) -> Array:
         for op, inputs, attrs in self.steps():
-            x = apply(op, (x, *inputs), attrs)
+            x = op(x, *inputs, **attrs)
         return x
 
     def __call__(self) -> Array:
@@ -64,12 +65,10 @@ class View:
         return self.replay(self.base)
 
 
-def view(
-    op: Op, x: Array, attrs: dict[str, Any], inputs: Sequence[Array] = (), writeable: bool = True
-) -> Array:
+def view(op: Callable[..., Array], x: Array, attrs: dict[str, Any], writeable: bool = True) -> Array:
     """Apply ``op`` to ``x``, and make the result share later writes with it."""
-    result = apply(op, (x, *inputs), attrs)
-    return link(result, x, (op, inputs, attrs), writeable) if isinstance(x, Tensor) else result
+    result = apply(op, (x,), attrs) if type(op) is Op else op(x, **attrs)
+    return link(result, x, (op, (), attrs), writeable) if isinstance(x, Tensor) else result
 
 
 def link(result: Tensor, x: Tensor, step: Step, writeable: bool = True) -> Tensor:
@@ -97,24 +96,26 @@ def reshape(x: Array, shape: tuple[int, ...]) -> Array:
     result = apply(ops.reshape, (x,), attrs)
     if not isinstance(x, Tensor):
         return result
-    layout = x._data
-    if isinstance(layout, Placed):
-        layout = _layout(x)
-    if not layout.flags.c_contiguous:
+    strided = x._data if type(x._data) is np.ndarray else layout(x)
+    if not strided.flags.c_contiguous:
         try:
-            layout.reshape(shape, copy=False)
+            strided.reshape(shape, copy=False)
         except ValueError:
             return result
-    return link(result, x, (ops.reshape, (), attrs)) if isinstance(layout, np.ndarray) else result
+    return link(result, x, (ops.reshape, (), attrs)) if isinstance(strided, np.ndarray) else result
 
 
-def _layout(x: Tensor) -> Any:
-    """An ndarray with the strides that ``x`` would have in NumPy. Its memory is never touched."""
+def layout(x: Array) -> Any:
+    """An ndarray with the shape of ``x``, and its axes in NumPy's memory order. Its values mean nothing."""
+    if not isinstance(x, Tensor):
+        return x
+    if not isinstance(x._data, Placed):
+        return x._data
     if type(x._link) is not View:
-        return np.empty((), bool)
+        return np.empty(x.shape, bool)
     ghost = np.empty(x._link.base.shape, bool)
     for op, inputs, attrs in x._link.steps():
-        ghost = op.kernel(ghost, *[0] * len(inputs), **attrs)
+        ghost = op(ghost, *[0] * len(inputs), **attrs)
     return ghost
 
 
@@ -167,11 +168,16 @@ def _in_base(link: View, index: Index, arrays: Sequence[Array]) -> tuple[Index, 
     if base.positions is None:
         base.positions = np.arange(math.prod(shape)).reshape(shape)
     flat = ops.getitem(link.replay(base.positions), *arrays, index=index)
+    return (Slot.ARRAY,) * len(shape), unravel(flat, shape)
+
+
+def unravel(flat: Array, shape: tuple[int, ...]) -> list[Array]:
+    """Positions in a flattened array, as positions along each of its axes."""
     coordinates = []
     for length in shape[:0:-1]:
         coordinates.append(flat % max(length, 1))
         flat = flat // max(length, 1)
-    return (Slot.ARRAY,) * len(shape), [flat, *coordinates[::-1]]
+    return [flat, *coordinates[::-1]]
 
 
 def _detached(x: Array, base: Tensor) -> Array:
@@ -208,3 +214,9 @@ def _invalidate(base: Tensor) -> None:
             context.stale[id(view)] = view
     base._link.views.clear()
     base._link.written = True
+
+
+def is_scalar(x: Tensor) -> bool:
+    """Whether NumPy would have an immutable scalar in place of ``x``."""
+    data = x._data
+    return not (data.shape or isinstance(data, np.ndarray) or type(x._link) is View)

@@ -1,14 +1,25 @@
 """Rules of elementwise ops."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from tape import ops
-from tape.gradients.partials import Masked
+from tape.gradients.partials import Masked, cast, conjugate
 from tape.gradients.rules import define
+from tape.gradients.special_cases import never, patched
 from tape.tensors import Array
 
-for _op in (np.positive, ops.identity, ops.copy, ops.astype, ops.real):
+_LN2, _LN10 = math.log(2), math.log(10)
+
+_op: Any
+for _op in (np.positive, np.nextafter, ops.identity, ops.copy, ops.astype, ops.real):
     define(_op, lambda g: g)
+for _op in (np.deg2rad, np.radians):
+    define(_op, lambda g: g * (math.pi / 180))
+for _op in (np.rad2deg, np.degrees):
+    define(_op, lambda g: g * (180 / math.pi))
 define(ops.imag, lambda g: g * -1j)
 define(np.conjugate, lambda g: np.conjugate(g))
 
@@ -18,17 +29,34 @@ define(np.subtract, lambda g: g, lambda g: -g)
 define(np.multiply, lambda g, y: g * y, lambda g, x: g * x)
 define(np.divide, lambda g, y: g / y, lambda g, y, out: -g * (out / y))
 define(np.remainder, lambda g: g, lambda g, x, y: -g * (x // y))
+define(np.fmod, lambda g: g, lambda g, x, y, out: g * np.rint((out - x) / y))
+define(np.ldexp, lambda g, y: np.ldexp(g, y))
 define(np.reciprocal, lambda g, out: -g * out * out)
-define(np.square, lambda g, x: 2 * g * x)
+define(np.square, lambda g, x: (g + g) * x)
 define(np.sqrt, lambda g, out: 0.5 * g / out)
+define(np.cbrt, lambda g, out: g / (3 * out * out))
 
 define(np.exp, lambda g, out: g * out)
+define(np.exp2, lambda g, out: g * _LN2 * out)
 define(np.expm1, lambda g, x: g * np.exp(x))
 define(np.log, lambda g, x: g / x)
+define(np.log2, lambda g, x: g / _LN2 / x)
+define(np.log10, lambda g, x: g / _LN10 / x)
 define(np.log1p, lambda g, x: g / (1 + x))
+
+
+def _tan(g: Array, x: Array, out: Array) -> Array:
+    # Far from the real axis tan is nearly i, and 1 + tan**2 cancels.
+    return g * (ops.tanh_slope(x * 1j) if out.dtype.kind == "c" else 1 + out * out)
+
+
+def _arcsinh(g: Array, x: Array) -> Array:
+    return g / (np.sqrt(1 + x * 1j) * np.sqrt(1 - x * 1j) if x.dtype.kind == "c" else np.hypot(x, 1))
+
+
 define(np.sin, lambda g, x: g * np.cos(x))
 define(np.cos, lambda g, x: -g * np.sin(x))
-define(np.tan, lambda g, out: g * (1 + out * out))
+define(np.tan, _tan)
 define(np.arcsin, lambda g, x: g / np.sqrt((1 - x) * (1 + x)))
 define(np.arccos, lambda g, x: -g / np.sqrt((1 - x) * (1 + x)))
 define(np.arctan, lambda g, x: g / (1 + x * x))
@@ -36,35 +64,77 @@ define(np.sinh, lambda g, x: g * np.cosh(x))
 define(np.cosh, lambda g, x: g * np.sinh(x))
 define(np.tanh, lambda g, x: g * ops.tanh_slope(x))
 define(ops.tanh_slope, lambda g, x, out: -2 * g * out * np.tanh(x))
+define(np.arcsinh, _arcsinh)
+define(np.arccosh, lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+define(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
 
 
-def _absolute(g: Array, x: Array) -> Array:
-    if x.dtype.kind != "c":
-        return g * np.sign(x)
-    return g * np.conjugate(x) / np.where(x == 0, 1, abs(x))
+def _cosine(side: Array, radius: Array) -> Array:
+    """``side / radius``, which is 0 at the origin and a sign where the side is infinite."""
+    ratio = side / patched(radius, radius == 0, np.inf)
+    infinite = np.isinf(side)
+    return ratio if never(infinite) else np.where(infinite, np.sign(side), ratio)
+
+
+def _turn(side: Array, other: Array) -> Array:
+    """``side / (side**2 + other**2)``, without the squares, which overflow and underflow."""
+    radius = np.hypot(side, other)
+    return _cosine(side, radius) / patched(radius, radius == 0, np.inf)
+
+
+define(np.hypot, lambda g, x, out: g * _cosine(x, out), lambda g, y, out: g * _cosine(y, out))
+define(np.arctan2, lambda g, x, y: g * _turn(y, x), lambda g, x, y: -g * _turn(x, y))
+define(np.absolute, lambda g, x: g * conjugate(np.sign(x)))
+define(np.fabs, lambda g, x: g * np.sign(x))
+define(np.copysign, lambda g, x, out: g * (np.sign(x) * np.sign(out)))
+define(np.heaviside, None, lambda g, x: Masked(g, np.equal(x, 0)))
 
 
 def _power_by_base(g: Array, x: Array, y: Array) -> Array:
-    if isinstance(y, int | float):
+    if type(y) in (int, float, bool):
         return None if y == 0 else g * y * (x if y == 2 else x ** (y - 1))
+    y = y if type(y) is complex else cast(y, np.promote_types(x.dtype, y.dtype))
     # At 0**0 the factor y makes the result 0, so long as the power is finite.
-    return g * y * x ** np.where((y == 0) & (x == 0), 1, y - 1)
+    return g * y * x ** (y - 1 if never(y == 0) else np.where((y == 0) & (x == 0), 1, y - 1))
 
 
-def _share(x: Array, out: Array) -> Array:
-    """The part of logaddexp's sum that comes from x."""
-    return np.exp(np.where(np.isinf(out) & (x == out), 0, x - out))
+def _power_by_exponent(g: Array, x: Array, out: Array) -> Array:
+    x = cast(x, out.dtype) if hasattr(x, "dtype") else out.dtype.type(x)
+    # As x goes to 0 or to infinity, a power that vanishes does so faster than the logarithm grows.
+    return g * out * np.log(patched(x, (x == 0) | (np.isinf(x) & (out == 0)), 1))
 
 
-def _chosen(g: Array, loses: Array, tie: Array) -> Masked:
-    return Masked(np.where(tie, 0.5 * g, g), np.logical_not(loses))
+def _share(x: Array, y: Array, exp: np.ufunc) -> Array:
+    """``exp(x) / (exp(x) + exp(y))``. It avoids the output, which rounds away the gap of large inputs."""
+    gap = x - y
+    if not never(np.isnan(gap)):
+        gap = np.where(np.isinf(x) & (x == y), 0, gap)
+    own = exp(np.minimum(gap, 0))
+    return own / (own + exp(np.minimum(-gap, 0)))
 
 
-define(np.absolute, _absolute)
-define(np.power, _power_by_base, lambda g, x, out: g * out * np.log(np.where(x == 0, 1, x)))
-define(np.logaddexp, lambda g, x, out: g * _share(x, out), lambda g, y, out: g * _share(y, out))
-define(np.maximum, lambda g, x, y: _chosen(g, x < y, x == y), lambda g, x, y: _chosen(g, y < x, x == y))
-define(np.minimum, lambda g, x, y: _chosen(g, x > y, x == y), lambda g, x, y: _chosen(g, y > x, x == y))
+define(np.power, _power_by_base, _power_by_exponent)
+define(np.float_power, lambda g, x, y, out: _power_by_base(g, cast(x, out.dtype), y), _power_by_exponent)
+define(np.logaddexp, lambda g, x, y: g * _share(x, y, np.exp), lambda g, x, y: g * _share(y, x, np.exp))
+define(np.logaddexp2, lambda g, x, y: g * _share(x, y, np.exp2), lambda g, x, y: g * _share(y, x, np.exp2))
+
+
+def _chosen(g: Array, wins: Array, tie: Array) -> Masked:
+    return Masked(g if never(tie) else np.where(tie, 0.5 * g, g), wins)
+
+
+def _unless_below(g: Array, x: Array, y: Array) -> Masked:
+    return _chosen(g, np.logical_not(x < y), x == y)
+
+
+define(np.maximum, lambda g, x, y: _unless_below(g, x, y), lambda g, x, y: _unless_below(g, y, x))
+define(np.minimum, lambda g, x, y: _unless_below(g, y, x), lambda g, x, y: _unless_below(g, x, y))
+for _op in (np.fmax, np.fmin):
+    define(
+        _op,
+        lambda g, x, y, out: _chosen(g, x == out, x == y),
+        lambda g, x, y, out: _chosen(g, y == out, x == y),
+    )
 define(
     ops.where,
     None,

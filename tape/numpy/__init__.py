@@ -1,19 +1,21 @@
-"""A drop-in for ``import numpy as np`` whose arrays can be recorded and written to."""
+"""A drop-in for ``import numpy as np`` whose arrays can be recorded and written to.
+
+>>> import tape, tape.numpy as np
+>>> def f(a):
+...     u = np.ones(3)
+...     u[1:] = np.array([a, a * a])
+...     return np.sum(u)
+>>> print(tape.grad(f)(2.0))
+5.0
+"""
 
 from typing import Any
 
 import numpy as _numpy
 
-from tape.creation import tensor as _tensor
-from tape.numpy import _methods  # noqa: F401 - installs them
+from tape.numpy import _namespace
 
-
-def array(x: Any, dtype: Any = None) -> Any:
-    return _tensor(x, dtype)
-
-
-def zeros(shape: Any, dtype: Any = float) -> Any:
-    return _tensor(_numpy.zeros(shape, dtype))
+globals().update(_namespace.members())
 
 
 def __getattr__(name: str) -> Any:

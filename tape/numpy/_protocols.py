@@ -1,5 +1,6 @@
-"""NumPy's two protocols, through which plain ``np.*`` calls on tensors reach Tape."""
+"""The table of Tape's versions of NumPy's functions, and the ways in which a call reaches it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from tape import nests, ops, views
 from tape.creation import like
-from tape.dispatch import apply, as_operand
 from tape.errors import TapeTypeError, TapeValueError, UnsupportedError, translate, user_line
+from tape.numpy._arguments import as_array, as_dtype, as_mask, has_tensor
 from tape.tensors import Array, Tensor, is_tracked, leak, read
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -16,7 +17,13 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """Tape's version of each NumPy function, and of each ufunc that is not a primitive."""
 
-NO_ATTRS: dict[str, Any] = {}
+CONSTANT: set[Any] = set()
+"""The functions whose results have no gradient."""
+
+REFUSED: dict[Any, str] = {}
+"""The functions that take no recorded tensor, each with the reason."""
+
+_NO_RULE = "it has no gradient in Tape. Compose it from other functions, or wrap it with tape.register_op"
 
 
 def implements(*functions: Any) -> Callable[[_F], _F]:
@@ -29,7 +36,19 @@ def implements(*functions: Any) -> Callable[[_F], _F]:
     return register
 
 
-def on_plain_values(function: Any, name: str, args: Any, kwargs: Any) -> Any:
+def constant(*functions: Any) -> Callable[[_F], _F]:
+    """``implements``, for functions whose results have no gradient."""
+    CONSTANT.update(functions)
+    return implements(*functions)
+
+
+def name_of(function: Any) -> str:
+    """How a program spells ``function``."""
+    module = getattr(function, "__module__", None)
+    return f"{module}.{function.__name__}" if module else str(function.__name__)
+
+
+def on_plain_values(function: Any, name: str, args: Any, kwargs: Any, reason: str = _NO_RULE) -> Any:
     """Run NumPy's own function, which is safe when nothing is being differentiated."""
 
     def plain(x: Any) -> Any:
@@ -37,51 +56,89 @@ def on_plain_values(function: Any, name: str, args: Any, kwargs: Any) -> Any:
             return x
         if is_tracked(x):
             raise UnsupportedError(
-                f"{name} at {user_line()} has no gradient in Tape. Compose it from other functions, wrap it "
-                "with tape.register_op, or pass tape.stop_gradient(x) if no gradient should flow."
+                f"{name} at {user_line()} cannot take a value that is being recorded: "
+                f"{REFUSED.get(function, reason)}. Pass tape.stop_gradient(x) if no gradient should flow."
             )
-        return np.array(read(x))
+        value = read(x).copy()
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False  # a write to this copy would be lost
+        return value
 
     args, kwargs = nests.map_leaves(plain, (args, kwargs))
     return function(*args, **kwargs)
 
 
-def store(out: Array, value: Array, casting: Any = "same_kind") -> Array:
-    """Write a result to ``out``, as NumPy's ``out=`` does."""
-    if not np.can_cast(value.dtype, out.dtype, casting):
-        raise TapeTypeError(f"Cannot write a {value.dtype} result into an array of {out.dtype}.")
-    if value.shape != out.shape and np.broadcast_shapes(value.shape, out.shape) != out.shape:
-        raise TapeValueError(f"Cannot write a result of shape {value.shape} into shape {out.shape}.")
-    if not isinstance(out, Tensor):
-        fix = "`a = a + t` for `a += t`, or an array from tape.numpy to write into"
-        out[...] = leak(value, "Writing into an ndarray", fix) if isinstance(value, Tensor) else value
-    elif value.shape == out.shape and isinstance(value, Tensor):
-        views.replace(out, like(value if value.dtype == out.dtype else value.astype(out.dtype), out))
-    else:
-        views.write(out, (...,), (), value)
-    return out
+def recover(error: Exception, function: Any, args: Any, kwargs: Any) -> Any:
+    """Deal with an error from Tape's version of ``function``. Strings, dates and objects are NumPy's job."""
+    name = name_of(function)
+    if not str(error).startswith("Tensors hold numbers"):
+        raise translate(error, name) from error.__cause__
+    try:
+        return on_plain_values(function, name, args, kwargs, "only arrays of numbers carry a gradient")
+    except Exception as second:
+        raise translate(second, name) from None
 
 
-def _array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    op = ops.UFUNCS.get(ufunc)
-    if op is not None and method == "__call__":
-        if not kwargs:
-            return apply(op, inputs, NO_ATTRS)
-        if kwargs.keys() == {"out"}:
-            return store(kwargs["out"][0], as_operand(op(*inputs)))
-    name = f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
-    return on_plain_values(getattr(ufunc, method), name, inputs, kwargs)
+def drop_in(function: Any) -> Callable[..., Any]:
+    """``function`` for Tape's namespaces, which also sees tensors in lists and in every argument."""
+
+    @functools.wraps(function, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (args and isinstance(args[0], Tensor)) or has_tensor(args) or has_tensor(kwargs.values()):
+            try:
+                return FUNCTIONS[function](*args, **kwargs)
+            except Exception as error:
+                return recover(error, function, args, kwargs)
+        return function(*args, **kwargs)
+
+    call.__module__ = f"tape.{function.__module__}"  # where pickle finds it
+    return call
 
 
 def _array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     version = FUNCTIONS.get(function)
     if version is None:
-        return on_plain_values(function, f"{function.__module__}.{function.__name__}", args, kwargs)
+        return on_plain_values(function, name_of(function), args, kwargs)
     try:
         return version(*args, **kwargs)
     except Exception as error:
-        raise translate(error, f"numpy.{function.__name__}") from error.__cause__
+        return recover(error, function, args, kwargs)
 
 
-Tensor.__array_ufunc__ = _array_ufunc  # type: ignore[attr-defined]
 Tensor.__array_function__ = _array_function  # type: ignore[attr-defined]
+
+
+def check_cast(source: Any, target: Any, casting: Any) -> None:
+    """Raise unless NumPy's ``casting`` rule allows going from one dtype to the other."""
+    if source != target and not np.can_cast(source, target, casting):
+        raise TapeTypeError(
+            f"Cannot cast {source} to {np.dtype(target)} by the rule {casting!r}. "
+            "Cast the value with .astype, or use a wider dtype for the result."
+        )
+
+
+def store(out: Array, value: Array, casting: Any = "same_kind", where: Any = True) -> Array:
+    """Write a result to ``out``, as the ``out=`` of a ufunc does."""
+    check_cast(value.dtype, out.dtype, casting)
+    if where is not True:
+        value = ops.where(as_mask(where), as_dtype(value, out.dtype), out)
+    if value.shape != out.shape and np.broadcast_shapes(value.shape, out.shape) != out.shape:
+        raise TapeValueError(f"Cannot write a result of shape {value.shape} into shape {out.shape}.")
+    if not isinstance(out, Tensor):
+        fix = "`a = a + t` for `a += t`, or an array from tape.numpy to write into"
+        out[...] = leak(value, "Writing into an ndarray", fix) if isinstance(value, Tensor) else value
+    elif value.shape == out.shape and isinstance(value, Tensor) and (value.shape or views.is_scalar(out)):
+        views.replace(out, like(as_dtype(value, out.dtype), out))
+    else:
+        views.write(out, (...,), (), value)
+    return out
+
+
+def deliver(result: Array, out: Array, casting: Any = "unsafe") -> Array:
+    """``result``, or ``out`` filled with it, as the ``out=`` of a function does."""
+    if out is None:
+        return result
+    result = as_array(result)
+    if result.shape != out.shape:
+        raise TapeValueError(f"out has shape {out.shape}, but the result has shape {result.shape}.")
+    return store(out, ops.identity(result), casting)

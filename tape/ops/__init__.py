@@ -1,13 +1,15 @@
 """The primitives. Everything else in Tape is composed of these."""
 
-from tape.ops.elementwise import UFUNCS, astype, identity, imag, real, stop_gradient, tanh_slope, where
+from tape.ops.elementwise import UFUNCS, astype, frexp, identity, imag, real, stop_gradient, tanh_slope, where
 from tape.ops.indexing import add_at, getitem, nonzero, setitem
 from tape.ops.linalg import matmul, slogdet, solve
-from tape.ops.reductions import all, any, argmax, argmin, cumsum, max, min, prod, sum
+from tape.ops.reductions import all, any, argmax, argmin, cumprod, cumsum, max, min, prod, sum
 from tape.ops.shapes import broadcast_to, concatenate, copy, reshape, stack, transpose
+from tape.ops.sorting import argpartition, argsort, searchsorted
 
 __all__ = [
     "UFUNCS", "add_at", "all", "any", "argmax", "argmin", "astype", "broadcast_to", "concatenate", "copy",
     "cumsum", "getitem", "identity", "imag", "matmul", "max", "min", "nonzero", "prod", "real", "reshape",
     "setitem", "slogdet", "solve", "stack", "stop_gradient", "sum", "tanh_slope", "transpose", "where",
+    "argpartition", "argsort", "cumprod", "frexp", "searchsorted",
 ]  # fmt: skip

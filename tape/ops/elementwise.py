@@ -24,13 +24,15 @@ def _declare(names: str, **traits: Any) -> None:
         ufunc_op(getattr(np, name), **traits)
 
 
-_declare("add subtract negative positive conjugate", linear=True)
-_declare("multiply divide reciprocal square sqrt power absolute maximum minimum remainder")
-_declare("exp expm1 log log1p logaddexp sin cos tan arcsin arccos arctan sinh cosh tanh")
-_declare("sign floor ceil trunc rint floor_divide", constant=True)
+_declare("add subtract negative positive conjugate deg2rad radians rad2deg degrees", linear=True)
+_declare("multiply divide reciprocal square sqrt cbrt power float_power hypot remainder fmod")
+_declare("absolute fabs copysign maximum minimum fmax fmin heaviside ldexp nextafter")
+_declare("exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2")
+_declare("sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh")
+_declare("sign floor ceil trunc rint floor_divide spacing", constant=True)  # complex signs are composed
 _declare("equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit", constant=True)
-_declare("logical_and logical_or logical_xor logical_not", constant=True)
-_declare("bitwise_and bitwise_or bitwise_xor invert left_shift right_shift", constant=True)
+_declare("logical_and logical_or logical_xor logical_not gcd lcm", constant=True)
+_declare("bitwise_and bitwise_or bitwise_xor bitwise_count invert left_shift right_shift", constant=True)
 
 # On NumPy scalars an operator takes a tenth of the time of its ufunc.
 UFUNCS[np.add].eager = operator.add
@@ -47,3 +49,4 @@ identity = Op("identity", lambda x: x, Family.ELEMENTWISE, linear=True)
 stop_gradient = Op("stop_gradient", lambda x: x, Family.ELEMENTWISE, constant=True)
 # tanh's derivative. The usual 1 - tanh(x)**2 has lost every digit by x = 19.
 tanh_slope = Op("tanh_slope", numpy_kernels.tanh_slope, Family.ELEMENTWISE)
+frexp = Op("frexp", lambda x: np.frexp(x), Family.ELEMENTWISE, constant=True)
