@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as _numpy
 
-from tape.numpy import _namespace
+from tape.numpy import _namespace, fft, linalg  # noqa: F401
 
 globals().update(_namespace.members())
 

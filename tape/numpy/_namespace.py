@@ -8,7 +8,6 @@ from tape import ops
 from tape.numpy import (  # noqa: F401 - they fill the table
     _einsum,
     _elementwise,
-    _functions,
     _joining,
     _metadata,
     _padding,
