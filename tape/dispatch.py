@@ -96,6 +96,10 @@ converters: list[Callable[[Any], Array]] = []
 """``tape.numpy`` puts here its conversion of lists that may hold tensors."""
 
 
+on_devices: list[Callable[..., Array]] = []
+"""``tape.placement`` puts here how it runs an op whose inputs are on a device."""
+
+
 def as_operand(x: Any) -> Array:
     """``x`` as a tensor, an ndarray or a scalar. Python scalars stay weak."""
     if type(x) in PLAIN_TYPES or isinstance(x, Tensor):
@@ -177,27 +181,7 @@ def offer_elsewhere(inputs: Sequence[Any], output: Any) -> None:
 def _apply_placed(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
     placed = [x._data for x in inputs if isinstance(x, Tensor) and isinstance(x._data, Placed)]
     deepest = max(placed, key=lambda data: data.depth)
-    if deepest.depth:
-        return deepest.apply(op, inputs, attrs)
-    backend = deepest.backend
-    buffers = []
-    for x in inputs:
-        if isinstance(x, Tensor):
-            if x.device != backend.name and (x.shape or isinstance(x._data, Placed)):
-                raise TapeValueError(
-                    f"{op.op_type} got tensors on two devices, {backend.name!r} and {x.device!r}. "
-                    "Move one with .to_device(...)."
-                )
-            x = x._data.buffer if isinstance(x._data, Placed) else x._data
-        buffers.append(x)
-    try:
-        result = backend.run(op.op_type, op.kernel, buffers, attrs)
-    except Exception as error:
-        raise failure(op, inputs, error) from error.__cause__
-    place = lambda buffer: wrap(Placed(backend, buffer))
-    output = tuple(map(place, result)) if isinstance(result, tuple) else place(result)
-    offer(op, inputs, attrs, output)
-    return output
+    return deepest.apply(op, inputs, attrs) if deepest.depth else on_devices[0](op, inputs, attrs)
 
 
 def offer(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any, start: int = 0) -> None:

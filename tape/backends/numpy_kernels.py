@@ -43,7 +43,7 @@ def sum_(x: Any, axis: Axes, keepdims: bool) -> Any:
         ones.fill(1)
         total = x.reshape(before, reduced).dot(ones) if after == 1 else ones @ x.reshape(split)
         return total.reshape(reduced_shape(x.shape, axis, keepdims))
-    return np.add.reduce(x, axis, None, None, keepdims)
+    return np.add.reduce(x, axis, keepdims=keepdims)
 
 
 def reduction(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -53,7 +53,7 @@ def reduction(ufunc: np.ufunc) -> Callable[..., Any]:
         if (split := _split(x, axis)) and split[2] == 1 and split[1] < split[0]:
             columns = x.reshape(split[:2]).T.copy()
             return ufunc.reduce(columns, 0).reshape(reduced_shape(x.shape, axis, keepdims))
-        return ufunc.reduce(x, axis, None, None, keepdims)
+        return ufunc.reduce(x, axis, keepdims=keepdims)
 
     return kernel
 
@@ -94,7 +94,9 @@ def setitem_in_place(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
 
 def add_at_in_place(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
     if arrays:
-        np.add.at(x, fill_index(index, arrays), value)
+        # np.add.at reads out of bounds in NumPy 2.4 when it broadcasts values against a 1-D target.
+        full = fill_index(index, arrays)
+        np.add.at(x, full, np.broadcast_to(value, x[full].shape) if x.ndim == 1 and np.ndim(value) else value)
     else:
         x[index] += value
     return x

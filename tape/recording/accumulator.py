@@ -23,7 +23,7 @@ from tape.recording.checks import (
 from tape.recording.forward_rules import push_forward
 from tape.recording.plans import plan_for
 from tape.recording.results import announce
-from tape.tensors import Tensor, is_inexact, next_key, snapshot, wrap
+from tape.tensors import Tensor, is_inexact, next_key, snapshot
 
 
 class ForwardAccumulator(Recorder):
@@ -97,7 +97,7 @@ class ForwardAccumulator(Recorder):
                 context.recorders = recorders
         for y, tangent in zip(outputs, results):
             if tangent is not None and is_inexact(y.dtype):
-                known[y._key] = _held(tangent)
+                known[y._key] = _held(tangent, y)
         if len(known) > self._sweep_at:
             self._sweep()
 
@@ -139,8 +139,8 @@ class ForwardAccumulator(Recorder):
         return structure.unflatten(results)
 
 
-def _held(tangent: Any) -> Any:
+def _held(tangent: Any, of: Tensor) -> Any:
     """A handle of its own for each holder, so that a write can tell whether the memory is shared."""
     if isinstance(tangent, Masked):
-        return Masked(_held(tangent.value), _held(tangent.mask))
-    return wrap(tangent.copy()) if isinstance(tangent, np.ndarray) else snapshot(tangent)
+        return Masked(_held(tangent.value, of), _held(tangent.mask, of))
+    return like(tangent.copy(), of) if isinstance(tangent, np.ndarray) else snapshot(tangent)

@@ -110,6 +110,11 @@ def _to_shape(op: Op, inputs: list[Array], batched: Flags, attrs: Attrs, size: i
     return op(_pad(x, len(shape)) if op is ops.broadcast_to else x, shape=(size, *shape))
 
 
+@_rule("to_device")
+def _unchanged(op: Op, inputs: list[Array], batched: Flags, attrs: Attrs, size: int) -> Any:
+    return apply(op, inputs, attrs)
+
+
 @_rule("transpose")
 def _transpose(op: Op, inputs: list[Array], batched: Flags, attrs: Attrs, size: int) -> Any:
     return op(inputs[0], axes=(0, *(axis + 1 for axis in attrs["axes"])))

@@ -11,11 +11,11 @@ from tape.errors import NoGradientError
 from tape.gradients.partials import Masked, both, cast, dense, expand, select, zeros
 from tape.gradients.rules import OUTPUT
 from tape.recording import sums
-from tape.recording.operations import Operation, call_rule, rule_name, rule_of
+from tape.recording.operations import Operation, call_rule, private, rule_name, rule_of
 from tape.recording.plans import Plan
 from tape.recording.sums import opened
 from tape.recording.transposition import Transposed
-from tape.tensors import Array, Tensor, is_inexact, snapshot, wrap
+from tape.tensors import Array, Tensor, is_inexact, snapshot
 
 Attrs = dict[str, Any]
 
@@ -95,7 +95,7 @@ def _by_transposition(
     plan: Plan, inputs: Sequence[Any], attrs: Attrs, outputs: Sequence[Tensor], tangents: list[Any]
 ) -> list[Any]:
     op_type = plan.op.op_type
-    operands = tuple(wrap(x.copy()) if isinstance(x, np.ndarray) else snapshot(x) for x in inputs)
+    operands = private(inputs, outputs[0])
     operation = Operation(op_type, plan.unneeded, dict(attrs), operands, tuple(map(snapshot, outputs)))
     seeds = [t if t is None else dense(t, x.shape) for t, x in zip(tangents, inputs)]
 

@@ -54,8 +54,8 @@ class GradientTape(Recorder):
     def reset(self) -> None:
         """Forget all that was recorded and watched."""
         self._trace = Trace()
-        # By identity: each watched tensor, and the keys of the values that it held before a write.
-        self._watched: dict[int, tuple[Tensor, list[int]]] = {}
+        # By identity: each watched tensor, and the keys of the values that it has held.
+        self._watched: dict[int, tuple[Tensor, set[int]]] = {}
         self._spent = False
         self._closed_at: float = np.inf
 
@@ -102,7 +102,7 @@ class GradientTape(Recorder):
             self._watch(leaf)
 
     def _watch(self, tensor: Tensor) -> int:
-        self._watched.setdefault(id(tensor), (tensor, []))
+        self._watched.setdefault(id(tensor), (tensor, set()))[1].add(tensor._key)
         node = self._trace.nodes.get(tensor._key, 0)
         return node if node > 0 else self._trace.add_leaf(tensor)
 
@@ -134,7 +134,7 @@ class GradientTape(Recorder):
 
     def writing(self, target: Tensor, value: Any) -> None:
         if self.watches(target) or self._wants(target):
-            self._watched.setdefault(id(target), (target, []))[1].append(target._key)
+            self._watched.setdefault(id(target), (target, set()))[1].add(target._key)
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
         overrides = self._context.overrides
@@ -264,10 +264,7 @@ class GradientTape(Recorder):
     def _versions(self, source: Tensor) -> list[int]:
         """The values that ``source`` has held, less those that were computed from an earlier one."""
         nodes = self._trace.nodes
-        earlier = self._watched[id(source)][1] if id(source) in self._watched else []
-        if not earlier:
-            node = nodes.get(source._key, 0)
-            return [node] if node > 0 else []
+        earlier = self._watched[id(source)][1] if id(source) in self._watched else ()
         held = sorted({nodes[key] for key in (*earlier, source._key) if nodes.get(key, 0) > 0})
         if len(held) < 2:
             return held

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tape import registry
-from tape.creation import tensor
+from tape.creation import like, tensor
 from tape.errors import NoGradientError, TapeValueError
 from tape.gradients.partials import conjugate, unbroadcast
 from tape.gradients.rules import OUTPUT
@@ -58,12 +58,19 @@ def describe(trace: Trace, node: int, saved: Any, unneeded: frozenset[int]) -> O
         outputs = kept[OUTPUT] if several else (kept[OUTPUT],)
     else:
         outputs = [NotKept(op_type, *spec) for spec in (zip(shape, dtype) if several else [(shape, dtype)])]
-    return Operation(op_type, unneeded, dict(attrs), tuple(map(_private, inputs)), tuple(outputs))
+    return Operation(op_type, unneeded, dict(attrs), private(inputs, outputs[0]), tuple(outputs))
 
 
-def _private(x: Any) -> Any:
-    # As a tensor, a saved ndarray cannot be changed by the rule that reads it.
-    return wrap(x) if isinstance(x, np.ndarray) else x
+def handle(x: Array, beside: Any) -> Tensor:
+    """A handle to ``x`` that can be written without changing ``x``. A plain array joins ``beside``'s device."""
+    if isinstance(x, Tensor):
+        return snapshot(x)  # type: ignore[no-any-return]
+    return like(x, beside) if isinstance(beside, Tensor) else wrap(x)  # type: ignore[no-any-return]
+
+
+def private(inputs: Sequence[Any], output: Any) -> tuple[Any, ...]:
+    """An op's inputs as a rule gets them: as tensors, the arrays cannot be changed for anyone else."""
+    return tuple(handle(x, output) if isinstance(x, np.ndarray | Tensor) else x for x in inputs)
 
 
 def rule_of(plan: Plan, overrides: Any) -> registry.BackwardFunction:
@@ -77,9 +84,7 @@ def call_rule(rule: registry.BackwardFunction, op: Operation, grads: Sequence[Ar
     The rule gets handles of its own, so it may write to them, and it sees complex gradients in the
     public convention.
     """
-    handles = [
-        wrap(g) if isinstance(g, np.ndarray | np.generic) else snapshot(g) for g in map(conjugate, grads)
-    ]
+    handles = [g if g is None else handle(conjugate(g), y) for g, y in zip(grads, op.outputs)]
     parts = rule(op, *handles)
     if not isinstance(parts, list | tuple):
         parts = [parts]
@@ -95,7 +100,7 @@ def call_rule(rule: registry.BackwardFunction, op: Operation, grads: Sequence[Ar
 
 
 def _checked(part: Any, position: int, rule: Any, op: Operation) -> Tensor:
-    part = snapshot(part) if isinstance(part, Tensor) else tensor(part)
+    part = handle(part if isinstance(part, Tensor) else tensor(part, device="cpu")._data, op.inputs[position])
     shape = op.inputs[position].shape
     if part.shape != shape:
         if not _is_broadcast(part.shape, op):

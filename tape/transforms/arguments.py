@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tape import nests, ops
+from tape import nests, ops, placement
 from tape.context import local
 from tape.creation import tensor, to_plain
 from tape.errors import TapeTypeError, TapeValueError
@@ -18,12 +18,13 @@ Argnums = int | Sequence[int]
 def fresh_sources(leaves: Sequence[Any], structure: nests.Structure, root: str) -> list[Tensor]:
     """A new tensor for each leaf, so that a derivative is by this use of the value and no other."""
     observed = local.context.is_observed()
+    device = None if all(isinstance(leaf, Tensor) for leaf in leaves) else placement.device_among(leaves)
     sources = []
     for position, leaf in enumerate(leaves):
         if isinstance(leaf, Tensor):
             source = ops.identity(leaf) if observed else wrap(leaf._data)
         else:
-            source = tensor(leaf)
+            source = tensor(leaf, device=device)
         if type(source._data) is np.ndarray and not source._data.ndim:
             source._data = source._data[()]  # NumPy's scalars compute faster than its 0-d arrays
         check_source(source, root, structure, position)
