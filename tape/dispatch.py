@@ -9,7 +9,7 @@ import numpy as np
 
 from tape import registry
 from tape.context import differentiating, local
-from tape.errors import TapeTypeError, TapeValueError, translate
+from tape.errors import NotNumericError, translate
 from tape.tensors import Array, Placed, Tensor, next_key, wrap
 
 
@@ -107,17 +107,21 @@ def as_operand(x: Any) -> Array:
     if isinstance(x, (list, tuple)):
         return converters[0](x)
     if isinstance(x, (np.ma.MaskedArray, np.matrix)):
-        raise TapeTypeError(
+        raise NotNumericError(
             f"A {type(x).__name__} has its own arithmetic, which Tape does not follow. Pass np.asarray(x), "
             "and apply any mask with np.where."
         )
     return numeric(np.asarray(x), x)
 
 
+foreign: list[Callable[..., Array]] = [lambda op, inputs, attrs: apply(op, [*map(as_operand, inputs)], attrs)]
+"""How to run an op that has a list or another library's array as an input; ``tape.numpy`` refines it."""
+
+
 def numeric(array: Any, source: Any) -> Any:
     """``array``, once it is known to hold numbers."""
     if array.dtype.kind in "OUSMmT" or array.dtype.names:
-        raise TapeTypeError(
+        raise NotNumericError(
             f"Tensors hold numbers, but this {type(source).__name__} gives dtype {array.dtype}. "
             "Convert it to a numeric array first."
         )
@@ -138,7 +142,7 @@ def apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
         elif type(x) is complex:  # as an operator's left operand it would turn np.float64 into its own type
             kernel = op.kernel
         elif type(x) not in PLAIN_TYPES:
-            return apply(op, [as_operand(x) for x in inputs], attrs)
+            return foreign[0](op, inputs, attrs)
         values.append(x)
     try:
         if plain:

@@ -44,6 +44,10 @@ class LeakError(TapeTypeError):
     """A conversion would have cut a recorded value off from its gradient."""
 
 
+class NotNumericError(TapeTypeError):
+    """An operand is not a plain array of numbers."""
+
+
 class UnsupportedError(TapeTypeError, NotImplementedError):
     """A NumPy function or argument has no meaning for a recorded tensor."""
 

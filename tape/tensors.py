@@ -211,7 +211,7 @@ def is_tracked(tensor: Tensor) -> bool:
     if len(trackers) > 1 or (trackers and trackers[0] not in context.opaque):
         return True
     # Other threads may read a variable freely, for logging or evaluation.
-    return type(tensor).__hash__ is None and any(r.tracks(tensor) for r in context.elsewhere())
+    return type(tensor) is Tensor and any(r.tracks(tensor) for r in context.elsewhere())
 
 
 def leak(tensor: Tensor, action: str, fix: str) -> Any:

@@ -32,9 +32,9 @@ class Detector(Recorder):
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
         shapes = ", ".join(str(getattr(x, "shape", ())) for x in inputs)
-        tensors = [x for x in inputs if isinstance(x, Tensor)]
-        for x in tensors:
-            self.unused.pop(x._key, None)
+        for x in inputs:
+            if isinstance(x, Tensor):
+                self.unused.pop(x._key, None)
         line = user_line()
         for y in output if isinstance(output, tuple) else (output,):
             if not is_inexact(y.dtype):
@@ -43,7 +43,11 @@ class Detector(Recorder):
             if (values := self._if_bad(y)) is None:
                 continue
             first = np.unravel_index(np.argmin(np.isfinite(values)), values.shape)
-            sources = [x for x in tensors if x._key in self.origins]
+            causes = inputs
+            if op is ops.where:
+                condition = read(inputs[0]) if isinstance(inputs[0], Tensor) else inputs[0]
+                causes = [inputs[1] if np.broadcast_to(condition, y.shape)[first] else inputs[2]]
+            sources = [x for x in causes if isinstance(x, Tensor) and x._key in self.origins]
             if op.family is Family.ELEMENTWISE:  # an input that is bad elsewhere is not the cause
                 sources = [
                     x for x in sources if not np.isfinite(np.broadcast_to(self._if_bad(x), y.shape)[first])

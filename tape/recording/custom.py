@@ -105,9 +105,9 @@ class Spy(Recorder):
         outer = local.context.opaque
         return any(r.tracks(self.seen[key][0]) for key in self._roots(tensor) for r in outer)
 
-    def captured(self, outputs: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
-        """Those that ``outputs`` have a derivative by, oldest first, each with the value that it had."""
-        return [self.seen[key] for key in sorted(frozenset().union(*map(self._roots, outputs)))]
+    def captured(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Those that ``outputs`` have a derivative by, oldest first."""
+        return [self.seen[key][0] for key in sorted(frozenset().union(*map(self._roots, outputs)))]
 
     def as_things_were(self) -> Any:
         """A context manager in which all that the body read or wrote has the value that it had then."""
@@ -116,14 +116,18 @@ class Spy(Recorder):
 
 @contextmanager
 def _restored(pairs: Sequence[tuple[Tensor, Tensor]]) -> Iterator[None]:
-    changed = [(tensor, then, snapshot(tensor)) for tensor, then in pairs if tensor._key != then._key]
+    present = [snapshot(tensor) for tensor, _ in pairs]
+
+    def set_all(values: Sequence[Tensor]) -> None:
+        for (tensor, _), value in zip(pairs, values):
+            if tensor._key != value._key:
+                tensor._data, tensor._key = value._data, value._key
+
     try:
-        for tensor, then, _ in changed:
-            tensor._data, tensor._key = then._data, then._key
+        set_all([then for _, then in pairs])
         yield
     finally:
-        for tensor, _, now in changed:
-            tensor._data, tensor._key = now._data, now._key
+        set_all(present)
 
 
 @contextmanager

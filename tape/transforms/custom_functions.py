@@ -53,9 +53,10 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         captured = spy.captured(outputs)
         if not outputs or not (arguments.tensors or captured):
             return value
-        backward = _backward(rule, arguments, [tensor for tensor, _ in captured], spy.as_things_were())
-        inputs = [*arguments.tensors, *(then for _, then in captured)]
-        return nesting.unflatten(attach(name, backward, inputs, outputs))
+        as_things_were = spy.as_things_were()
+        backward = _backward(rule, arguments, captured, as_things_were)
+        with as_things_were():
+            return nesting.unflatten(attach(name, backward, [*arguments.tensors, *captured], outputs))
 
     return custom
 

@@ -55,7 +55,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
         first = _Witness()
         with no_gradients():
             outputs, nesting = run(first, [ops.identity(leaves[place]) for place in places])
-        captured = [then for _, then in first.captured(outputs)]
+        captured = first.captured(outputs)
         digest, as_things_were = first.digest, first.as_things_were()
 
         def backward(op: Operation, *grads: Tensor) -> list[Any]:
@@ -80,8 +80,9 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
             found = dict(zip(needed, recording.pull_back(seeds)))
             return [found.get(position) for position in range(len(inputs))]
 
-        inputs = [*(leaves[place] for place in places), *captured]
-        return nesting.unflatten(attach("recompute_grad", backward, inputs, outputs) if outputs else outputs)
+        with as_things_were():
+            inputs = [*(leaves[place] for place in places), *captured]
+            return nesting.unflatten(attach("recompute_grad", backward, inputs, outputs) if outputs else [])
 
     return recomputed
 
