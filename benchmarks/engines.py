@@ -86,7 +86,7 @@ class Tape(Engine):
     def set_up(self) -> None:
         self.xp = importlib.import_module("tape.numpy")
         if self.device != "cpu":
-            self.wait = lambda result: [self.numpy(leaf) for leaf in optree.tree_leaves(result)]
+            self.wait = importlib.import_module("tape.placement").wait
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.module, name)  # the transforms

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tape import dispatch
+from tape import dispatch, nests
 from tape.backends.base import Backend
 from tape.backends.names import Device, devices, find_backend, jax_module, register_device
 from tape.backends.numpy_backend import CPU
@@ -64,6 +64,13 @@ def to_device(x: Tensor, device: Device) -> Tensor:
     if not getattr(getattr(x._data, "buffer", None), "is_fully_replicated", True):
         source.to_numpy(x._data.buffer)  # a sharded value's device refuses, and says what to do
     return move(x, target)  # type: ignore[no-any-return]
+
+
+def wait(values: Any) -> None:
+    """Return once the tensors in a nest have been computed. Only code that measures time needs this."""
+    for x in nests.flatten(values)[0]:
+        if isinstance(x, Tensor) and type(x._data) is Placed:
+            x._data.backend.wait(x._data.buffer)
 
 
 def move(x: Array, target: Backend, split: bool = False) -> Array:
