@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tape import dispatch, nests
+from tape import dispatch, nests, ops
 from tape.backends.base import Backend
 from tape.backends.names import Device, devices, find_backend, jax_module, register_device
 from tape.backends.numpy_backend import CPU
@@ -61,9 +61,20 @@ def to_device(x: Tensor, device: Device) -> Tensor:
     target, source = find_backend(device), backend_of(x)
     if target.name == source.name:
         return x
-    if not getattr(getattr(x._data, "buffer", None), "is_fully_replicated", True):
-        source.to_numpy(x._data.buffer)  # a sharded value's device refuses, and says what to do
+    if _is_sharded(x):
+        x._data.to_numpy()  # its device refuses, and says what to do
     return move(x, target)  # type: ignore[no-any-return]
+
+
+def beside(x: Tensor, other: Tensor) -> Tensor:
+    """``x`` on the device of ``other``, and replicated there if ``other`` is."""
+    if x.device == other.device and _is_sharded(x) and not _is_sharded(other):
+        return move(x, backend_of(other))  # type: ignore[no-any-return]
+    return to_device(x, other.device)
+
+
+def _is_sharded(x: Tensor) -> bool:
+    return type(x._data) is Placed and not getattr(x._data.buffer, "is_fully_replicated", True)
 
 
 def wait(values: Any) -> None:
@@ -91,6 +102,8 @@ def _moved(data: Any, device: Any, source: Backend, split: bool) -> Any:
 transfer = Op("to_device", lambda x, device, source, split: x, Family.LINEAR)
 transfer.eager = _moved
 
+_UNCHANGED = {ops.identity, ops.stop_gradient, ops.copy}  # buffers are immutable, so these can share theirs
+
 
 class _Following(threading.local):
     keys: Container[int] | None = ()
@@ -111,8 +124,9 @@ def following(keys: Container[int] | None = None) -> Iterator[None]:
 
 def _apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
     """Run an op that has an input on a device."""
-    if op is transfer:
-        output: Any = wrap(_moved(inputs[0]._data, **attrs))
+    if op is transfer or op in _UNCHANGED:
+        data = inputs[0]._data
+        output: Any = wrap(_moved(data, **attrs) if op is transfer else data)
         offer(op, inputs, attrs, output)
         return output
     backend = None
@@ -140,8 +154,7 @@ def _apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
     return output
 
 
-if hasattr(dispatch, "on_devices"):
-    dispatch.on_devices.append(_apply)
+dispatch.on_devices.append(_apply)
 
 
 def _together(op: Op, inputs: Sequence[Any]) -> list[Any]:

@@ -49,7 +49,9 @@ kernel("identity", "stop_gradient", "copy")(lambda x: x)
 
 @kernel("to_device")
 def _to_device(x: Any, device: Any, source: Any, split: bool) -> Any:
-    return lax.with_sharding_constraint(x, device.sharded.sharding) if split else x
+    """A graph runs on one device, so a move changes at most how a value is laid out there."""
+    mesh = next((end for end in (device, source) if hasattr(end, "sharded")), None)
+    return x if mesh is None else lax.with_sharding_constraint(x, (mesh.sharded if split else mesh).sharding)
 
 
 kernel("reshape")(lambda x, shape: jnp.reshape(x, shape))
