@@ -83,9 +83,12 @@ class _OpByOp:
         self.host_ops: list[str] = []
 
     def run(self, *inputs: Any) -> tuple[Any, ...] | None:
+        buffers = [self._buffer(x) for x in inputs]
+        if _types(buffers) != _types(self.graph.inputs):
+            return None
         try:
             with np.errstate(all="ignore"):
-                outputs = interpret(self.graph, inputs, self._run_node)
+                outputs = interpret(self.graph, buffers, self._run_node)
         except Exception:  # the caller runs the Python instead, which raises it with its context
             return None
         return tuple(map(self._buffer, outputs))
@@ -100,6 +103,10 @@ class _OpByOp:
             inputs = [self._buffer(inputs[0]), *inputs[1:]]
         results = self.backend.run(node.op_type, node.kernel, inputs, node.attrs)
         results = results if isinstance(results, tuple) else (results,)
-        if [(x.shape, x.dtype) for x in results] != [(value.shape, value.dtype) for value in node.outputs]:
+        if _types(results) != _types(node.outputs):
             raise GuardMiss
         return results
+
+
+def _types(values: Sequence[Any]) -> list[Any]:
+    return [(x.shape, x.dtype) for x in values]

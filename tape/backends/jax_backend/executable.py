@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tape.backends.base import HOST_TYPES
 from tape.backends.jax_backend import lowering
 from tape.backends.jax_backend.graphs import HostOps, trace_node
 from tape.graph import Graph, Node, Value, interpret, run_kernel
@@ -92,10 +93,10 @@ class JaxExecutable:
 
         If it returns ``None``, ``inputs`` holds buffers with the old values in their places.
         """
-        if [(x.shape, x.dtype) for x in inputs] != self.types:
+        # JAX may read a host array after the call has returned, so it gets a copy.
+        operands = [np.array(x) if isinstance(x, HOST_TYPES) else x for x in inputs]
+        if [(x.shape, x.dtype) for x in operands] != self.types:
             return None
-        # JAX may read a host array after the call has returned.
-        operands = [np.array(x) if isinstance(x, np.ndarray) else x for x in inputs]
         if self.whole is None:
             return self._run_steps(operands)
         donated = self._donated(inputs, updates) if spare else ()
