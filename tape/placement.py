@@ -166,7 +166,7 @@ def _together(op: Op, inputs: Sequence[Any]) -> list[Any]:
     def brought(x: Any) -> Any:
         if not isinstance(x, Tensor) or x.device == target.name:
             return x
-        follows = x.device == "cpu" and (not x.shape or keys is None or x._key in keys)
+        follows = x.device == "cpu" and (not x.shape or hasattr(type(x), "follows_devices") or keys is None or x._key in keys)
         if not follows and not target.adopts(backend_of(x)):
             raise TapeValueError(
                 f"{op.op_type} got tensors on two devices, {target.name!r} and {x.device!r}. "
