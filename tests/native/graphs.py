@@ -30,6 +30,7 @@ KERNELS = {
     "setitem": _update(np.ndarray.__setitem__),
     "add_at": _update(np.add.at),
     "tanh_slope": _tanh_slope,
+    "solve_triangular": lambda a, b, lower: np.linalg.solve(a, b),
     "guard": g.guard,
     "scan": g.scan,
     **{name: getattr(np.linalg, name) for name in ("solve", "inv", "det", "slogdet", "cholesky")},

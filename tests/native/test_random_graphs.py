@@ -85,6 +85,8 @@ class RandomGraph:
         axes, keepdims = tuple(a for a in range(len(x.shape)) if self.chance(0.5)), self.chance(0.5)
         if axes and self.chance(0.15):
             return self.b("cumsum", x, axis=axes[0])
+        if axes and self.chance(0.05):
+            return self.b("cumprod", self.b("sign", x), axis=axes[0])
         if axes and self.chance(0.15):
             return self.b(self.pick(["argmax", "argmin"]), x, axis=axes[0], keepdims=keepdims)
         op = self.pick(["sum", "sum", "sum", "max", "min", "any", "all", "prod"])

@@ -68,12 +68,27 @@ def test_matrix_products(dtype, flips):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("batch", [(), (2, 3)])
-def test_linear_algebra(dtype, batch):
-    b, root = Builder(), rng.normal(size=(*batch, 4, 4))
-    a = b.input((root @ root.mT + np.eye(4)).astype(dtype))
-    solved = b("solve", a, b.input(rng.normal(size=(4, 2)).astype(dtype)))
-    b.check(solved, b("inv", a), b("det", a), *b("slogdet", a), b("cholesky", a), ulps=4)
+@pytest.mark.parametrize("shape", [(1,), (2,), (2, 3, 3), (8,), (500, 5), (2, 21), (107,), (770,)])
+def test_linear_algebra(dtype, shape):
+    b, order = Builder(), shape[-1]
+    regular = (np.eye(order) + rng.uniform(-0.4, 0.4, (*shape, order)) / order**0.5).astype(dtype)
+    a = b.input(regular[..., rng.permutation(order), :])
+    flipped = b("transpose", a, axes=(*range(len(shape) - 1), len(shape), len(shape) - 1))
+    outputs = [b("cholesky", b.input(np.tril(regular @ regular.mT)))]
+    for matrix in (a, flipped):
+        outputs += [b("inv", matrix), b("det", matrix), *b("slogdet", matrix)]
+    for columns in [(order, 1), (*shape, 3), (2, *shape, 37)]:
+        given = b.input(rng.normal(size=columns).astype(dtype))
+        outputs += [b("solve", a, given), b("solve", flipped, given)]
+        outputs += [b("solve_triangular", b.input(np.tril(regular)), given, lower=True)]
+        outputs += [b("solve_triangular", b.input(np.triu(regular)), given, lower=False)]
+    b.check(*outputs, ulps=16 + order, scale=4)
+
+
+def test_determinants_of_singular_matrices():
+    b = Builder()
+    a = b.input(np.array([[[1, 3], [2, 6]], [[0, 0], [0, 0]], [[0, 1], [0, 2]]]))
+    b.check(b("det", a), *b("slogdet", a))
 
 
 @pytest.mark.parametrize("op", ["inv", "cholesky", "solve"])

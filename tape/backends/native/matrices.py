@@ -1,4 +1,4 @@
-"""Plan the calls of the block kernels: matrix products and transposing copies."""
+"""Plan the calls of the block kernels: matrix products, transposing copies and solvers."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -6,6 +6,7 @@ from itertools import chain
 from math import prod
 
 from tape.backends.native.emit.blocks import Gemm, GemmSizes, Pack, Transpose
+from tape.backends.native.emit.solvers import STRIP_VECTORS, Factor, Substitute
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.nests import MIN_TRANSPOSED, count_tasks
 from tape.backends.native.steps import Call, Product
@@ -116,3 +117,39 @@ def transposing_call(source: View, target: View, may_split: bool) -> Call | None
         *chain(*batch),
     ]
     return Call(Transpose(dtype.itemsize, side, len(batch)), [source], [target], work, tasks, numbers=numbers)
+
+
+def substitution_call(a: View, b: View, x: View, *, is_unit: bool) -> Call:
+    """Solve ``a @ x = b`` for the lower triangle of ``a``. The rows of ``b`` and ``x`` are contiguous."""
+    (order, columns), dtype = x.shape[-2:], x.buffer.dtype
+    lanes, batch = MACHINE.lanes(dtype), _batch([a, b, x], range(len(x.shape) - 2))
+    width = min(columns, STRIP_VECTORS * lanes)
+    strips = -(-columns // width)
+    units = strips * prod(x.shape[:-2])
+    work = units * order * (order / 4 + 8) * max(width / lanes, 2)
+    tasks = min(count_tasks(work), units)
+    numbers = [
+        units,
+        tasks,
+        strips,
+        order,
+        columns - width,
+        is_unit,
+        *a.strides[-2:],
+        b.strides[-2],
+        x.strides[-2],
+    ]
+    return Call(
+        Substitute(dtype, width, len(batch)), [a, b], [x], work, tasks, numbers=[*numbers, *chain(*batch)]
+    )
+
+
+def factor_call(padded: View, record: View, pivots: bool) -> Call:
+    """Factor a stack of matrices in place."""
+    *batch, order, length = padded.shape
+    units = prod(batch)
+    work = units * order * (order * length / 24 + 5 * order + 30)
+    tasks = min(count_tasks(work), units)
+    return Call(
+        Factor(pivots), [padded], [padded, record], work, tasks, numbers=[units, tasks, order, length]
+    )

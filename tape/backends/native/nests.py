@@ -226,7 +226,8 @@ def arrange(given: Body, may_split: bool) -> Nest:
     """Plan the loops of a body."""
     body, numbers = _coalesce(given)
     lanes = MACHINE.lanes(max((op.dtype for op in body.ops), key=lambda dtype: dtype.itemsize))
-    blocked = () if body.stores[0].running else _sequential_axes(body)
+    # Regrouping a running product could overflow where the product in order does not.
+    blocked = () if body.stores[0].running and body.stores[0].combine == "add" else _sequential_axes(body)
     free = [axis for axis in reversed(range(len(body.shape))) if axis not in blocked]
     vector = min([*free, None], key=lambda axis: _cycles(body, axis, lanes))
     work = _cycles(body, vector, lanes)

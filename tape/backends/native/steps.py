@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tape.backends.native.emit.ir import Function
-from tape.backends.native.views import Buffer, DType, View
+from tape.backends.native.views import Buffer, DType, Shape, View
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
 NOWHERE = Buffer(INDEX, 0, np.empty(0, INDEX), writable=False)
@@ -77,6 +77,12 @@ def op_cost(op: str) -> int:
 def load(view: View) -> Expr:
     """The elements of a view."""
     return Expr("load", view.buffer.dtype, (), view)
+
+
+def position(shape: Shape, axis: int) -> Expr:
+    """Each element's index along an axis."""
+    steps = tuple(int(a == axis and extent > 1) for a, extent in enumerate(shape))
+    return Expr("position", INDEX, view=View(NOWHERE, shape, steps))
 
 
 def literal(number: Any, dtype: DType) -> Expr:

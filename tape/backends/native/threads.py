@@ -21,7 +21,7 @@ _BUSY, _ROW, _BASES = 0, _LINE, _LINE + 1  # The first words of the shared state
 _STATE, _LOCK, _NEXT = 0, 1, _LINE  # The words of each thread's record.
 _RECORD = 2 * _LINE
 _IDLE, _OFFERED, _WORKING, _ASLEEP = range(4)
-_SPINS_BEFORE_SLEEP = 20_000
+_SPINS_BEFORE_SLEEP = 10_000
 _MAX_THREADS = 32
 
 

@@ -70,6 +70,11 @@ class View(NamedTuple):
             self.buffer, tuple([shape[a] for a in axes]), tuple([strides[a] for a in axes]), self.offset
         )
 
+    def flip(self) -> "View":
+        """Swap the last two axes."""
+        count = len(self.shape)
+        return self.pick([*range(count - 2), count - 1, count - 2])
+
     def insert(self, axis: int, extents: Shape = (1,)) -> "View":
         """Add broadcast axes before ``axis``."""
         shape = self.shape[:axis] + extents + self.shape[axis:]

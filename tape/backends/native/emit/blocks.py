@@ -9,7 +9,7 @@ from tape.backends.native.machine import MACHINE
 from tape.backends.native.views import DType
 
 
-class _Numbers:
+class Numbers:
     """Reads, in order, the numbers that follow a routine's operands."""
 
     def __init__(self, f: Function, operands: int, others: int = 0) -> None:
@@ -17,6 +17,7 @@ class _Numbers:
         self._f, self._next = f, 2 * (operands + others)
 
     def take(self, count: int) -> list[Register]:
+        """The next numbers."""
         self._next += count
         return [self._f.parameters[0].word(index) for index in range(self._next - count, self._next)]
 
@@ -33,6 +34,12 @@ class _Numbers:
             index, number = (number % extent, number // extent) if axis < axes - 1 else (number, number)
             places = [place.at(index * stride, element) for place, stride in zip(places, strides)]
         return places
+
+
+def row_parts(width: int, dtype: DType) -> list[tuple[int, Lanes]]:
+    """The vectors that make up a row of a tile, each with its first column."""
+    lanes = min(MACHINE.lanes(dtype), 1 << (width - 1).bit_length())
+    return [(start, Lanes(lanes, min(lanes, width - start))) for start in range(0, width, lanes)]
 
 
 class GemmSizes(NamedTuple):
@@ -69,7 +76,7 @@ class Gemm:
 
     def emit(self, f: Function) -> None:
         """Write the function."""
-        element, numbers = stored_type(self.dtype), _Numbers(f, 3 + self.adds, 2)
+        element, numbers = stored_type(self.dtype), Numbers(f, 3 + self.adds, 2)
         with f.loop(*numbers.share()) as unit:
             n = dict(zip(GemmSizes._fields, numbers.take(len(GemmSizes._fields))))
             panel, rest = unit % n["panels"], unit // n["panels"]
@@ -83,7 +90,7 @@ class Gemm:
                 if self.adds:
                     addend = addend.at(row * n["addend_row"] + column, element)
                 for _ in range(self.height):
-                    for start, used in self._parts():
+                    for start, used in row_parts(self.width, self.dtype):
                         total = totals.pop(0)
                         if self.adds:
                             total += load_vector(addend.at(start, element), element, 1, used)
@@ -104,14 +111,8 @@ class Gemm:
         b, n["b_row"] = state
         return b
 
-    def _parts(self) -> list[tuple[int, Lanes]]:
-        lanes = min(MACHINE.lanes(self.dtype), 1 << (self.width - 1).bit_length())
-        return [
-            (start, Lanes(lanes, min(lanes, self.width - start))) for start in range(0, self.width, lanes)
-        ]
-
     def _multiply(self, a: Register, b: Register, n: dict[str, Register]) -> list[Register]:
-        f, element, parts = a.f, stored_type(self.dtype), self._parts()
+        f, element, parts = a.f, stored_type(self.dtype), row_parts(self.width, self.dtype)
         lanes, offsets = parts[0][1].width, [n["a_row"] * row for row in range(self.height)]
         state = [f.constant(0, element, lanes)] * (self.height * len(parts)) + [a, b]
         with f.loop(0, n["depth"], 1, state):
@@ -182,7 +183,7 @@ class Transpose:
 
     def emit(self, f: Function) -> None:
         """Write the function."""
-        element, side, numbers = f"i{8 * self.itemsize}", self.side, _Numbers(f, 2)
+        element, side, numbers = f"i{8 * self.itemsize}", self.side, Numbers(f, 2)
         with f.loop(*numbers.share()) as unit:
             strips, rows, columns, source_row, target_row = numbers.take(5)
             source, target = numbers.batch(self.batch_axes, unit // strips, element)

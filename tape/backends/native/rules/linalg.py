@@ -1,72 +1,169 @@
-"""Linear algebra, through the inner loops behind ``np.linalg``."""
+"""Solves, inverses, determinants and Cholesky factors. One LU factorisation serves every use of a matrix."""
 
-from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
-from numpy.linalg import _umath_linalg
 
-from tape.backends.native.emit.control import CallLoop
 from tape.backends.native.lowering import Lowering, Unsupported, native
-from tape.backends.native.numpy_loops import find_loop
+from tape.backends.native.machine import MACHINE
+from tape.backends.native.matrices import factor_call, substitution_call
+from tape.backends.native.rules.gufuncs import DOUBLE, by_lapack
 from tape.backends.native.rules.host import fail_if_any
-from tape.backends.native.steps import Call, cast, compare, load
+from tape.backends.native.rules.matmul import with_contiguous_rows
+from tape.backends.native.rules.reductions import reduced
+from tape.backends.native.steps import INDEX, Expr, apply, cast, compare, literal, load, position
 from tape.backends.native.views import Shape, View, allocate
-from tape.graph import Node
+from tape.graph import Node, Value
 
-_GUFUNCS = {"solve": "solve", "inv": "inv", "det": "det", "slogdet": "slogdet", "cholesky": "cholesky_lo"}
-_DOUBLE = np.dtype(np.float64)
+_MAX_ORDER = 768  # Beyond this, LAPACK's threads win.
 
 
-def call_gufunc(
-    lowering: Lowering,
-    gufunc: np.ufunc,
-    reads: list[View],
-    writes: list[View],
-    batch: Shape,
-    core: Sequence[int],
-) -> None:
-    """Run a gufunc's loop over operands that all start with the ``batch`` axes.
+class _Factors(NamedTuple):
+    matrix: View
+    rows: View  # Where each row came from.
+    swaps: View
 
-    ``core`` gives the lengths that the signature names, in order of first appearance.
-    """
-    loop = find_loop(gufunc, tuple(view.buffer.dtype for view in reads + writes))
-    if loop is None:
+
+def _diagonal(view: View) -> View:
+    return View(view.buffer, view.shape[:-1], (*view.strides[:-2], sum(view.strides[-2:])), view.offset)
+
+
+def _factor(lowering: Lowering, formula: Expr, shape: Shape, pivots: bool) -> _Factors:
+    *batch, order, _ = shape
+    lanes, axis = MACHINE.lanes(DOUBLE), len(batch)
+    padded = allocate((*batch, order, -(-order // lanes) * lanes), DOUBLE)
+    matrix, record = padded.narrow(axis + 1, 0, order), allocate((*batch, order + 1), INDEX)
+    lowering.assign(padded.narrow(axis + 1, order, -order % lanes), literal(0, DOUBLE))
+    lowering.assign(matrix, cast(formula, DOUBLE))
+    lowering.steps.append(factor_call(padded, record, pivots))
+    padded.buffer.version += 1
+    return _Factors(matrix, record.narrow(axis, 0, order), record.narrow(axis, order, 1).pick(range(axis)))
+
+
+def _fail_if_doubtful(lowering: Lowering, pivots: Expr, scales: Expr, shape: Shape) -> None:
+    """Leave it to NumPy to say whether a matrix is singular, when a pivot is as small as rounding errors."""
+    floor = apply("multiply", scales, literal(4 * shape[-1] * np.finfo(DOUBLE).eps, DOUBLE))
+    fail_if_any(lowering, compare("logical_not", compare("greater", pivots, floor)), shape)
+
+
+def _lu(lowering: Lowering, a: Value, must_be_regular: bool) -> tuple[_Factors, bool]:
+    """The factors of a matrix, or those of its transpose if they are known; and whether it is the latter."""
+    view = lowering.view(a)
+    is_flipped = ("lu", view.flip(), view.buffer.version) in lowering.memo
+    view = view.flip() if is_flipped else view
+    key = ("lu", view, view.buffer.version)
+    if key not in lowering.memo:
+        lowering.memo[key] = _factor(lowering, load(view), view.shape, pivots=True)
+    factors = lowering.memo[key]
+    if must_be_regular and ("regular", key) not in lowering.memo:
+        lowering.memo["regular", key] = True
+        sizes, last = apply("absolute", cast(load(view), DOUBLE)), len(view.shape) - 1
+        scales = reduced(lowering, sizes, view.shape, [last - 1], "maximum").pick([*range(last - 1), last])
+        _fail_if_doubtful(
+            lowering, apply("absolute", load(_diagonal(factors.matrix))), load(scales), scales.shape
+        )
+    return factors, is_flipped
+
+
+def _substitute(lowering: Lowering, a: View, b: View, lower: bool, is_unit: bool = False) -> View:
+    x, axis = allocate(b.shape, b.buffer.dtype), len(b.shape) - 2
+    operands, order = [a.broadcast(b.shape[:-1] + a.shape[-1:]), b, x], b.shape[-2]
+    if not lower:  # Read backwards, an upper triangle is a lower one.
+        operands = [view.narrow(axis, order - 1, order, -1) for view in operands]
+        operands[0] = operands[0].narrow(axis + 1, order - 1, order, -1)
+    lowering.steps.append(substitution_call(*operands, is_unit=is_unit))
+    return x
+
+
+def _deliver(lowering: Lowering, result: Value, view: View) -> None:
+    if view.buffer.dtype == result.dtype:
+        lowering.bind(result, view)
+    else:
+        lowering.define(result, cast(load(view), native(result.dtype)))
+
+
+def _solve(lowering: Lowering, node: Node) -> None:
+    """``solve``, and ``inv`` as a solve with the identity."""
+    (result,) = node.outputs
+    shape, axis = result.shape, len(result.shape) - 2
+    factors, is_flipped = _lu(lowering, node.inputs[0], must_be_regular=True)
+    rows = load(factors.rows.insert(len(factors.rows.shape)).broadcast(shape))
+
+    def permuted(view: View) -> tuple[View, Expr]:
+        first = view.narrow(axis, 0, 1).broadcast(shape)
+        return first, apply("multiply", rows, literal(view.strides[axis], INDEX))
+
+    if node.op_type == "inv":
+        given = compare("equal", position(shape, axis) if is_flipped else rows, position(shape, axis + 1))
+    elif is_flipped:
+        given = lowering.read(node.inputs[1], shape)
+    else:
+        first, offsets = permuted(lowering.view(node.inputs[1]).broadcast(shape))
+        given = Expr("gather", first.buffer.dtype, (offsets,), first)
+    x = lowering.store(cast(given, DOUBLE), shape, range(len(shape)))
+    matrix = factors.matrix.flip() if is_flipped else factors.matrix
+    x = _substitute(lowering, matrix, x, lower=True, is_unit=not is_flipped)
+    x = _substitute(lowering, matrix, x, lower=False, is_unit=is_flipped)
+    if is_flipped:
+        unordered, x = x, allocate(shape, DOUBLE)
+        first, offsets = permuted(x)
+        lowering.assign(first, load(unordered), scatter=offsets)
+    _deliver(lowering, result, x)
+
+
+def _determinant(lowering: Lowering, node: Node) -> None:
+    factors, _ = _lu(lowering, node.inputs[0], must_be_regular=False)
+    diagonal, one = _diagonal(factors.matrix), literal(1, INDEX)
+    axis = len(diagonal.shape) - 1
+
+    def over_diagonal(formula: Expr, op: str) -> Expr:
+        return load(reduced(lowering, formula, diagonal.shape, [axis], op).pick(range(axis)))
+
+    logarithm = over_diagonal(apply("log", apply("absolute", load(diagonal))), "add")
+    sign = over_diagonal(apply("sign", load(diagonal)), "multiply")
+    is_odd = compare("equal", apply("bitwise_and", load(factors.swaps), one), one)
+    sign = apply("add", apply("where", is_odd, apply("negative", sign), sign), literal(0, DOUBLE))  # Not -0.
+    formulas = (
+        [sign, logarithm] if node.op_type == "slogdet" else [apply("multiply", sign, apply("exp", logarithm))]
+    )
+    for result, formula in zip(node.outputs, formulas):
+        lowering.define(result, cast(formula, native(result.dtype)))
+
+
+def _cholesky(lowering: Lowering, node: Node) -> None:
+    a, (result,) = lowering.view(node.inputs[0]), node.outputs
+    shape, axis = a.shape, len(a.shape) - 2
+    upper = _factor(lowering, load(a.flip()), shape, pivots=False).matrix
+    scales = apply("absolute", cast(load(_diagonal(a)), DOUBLE))
+    _fail_if_doubtful(lowering, apply("square", load(_diagonal(upper))), scales, shape[:-1])
+    is_above = compare("less", position(shape, axis), position(shape, axis + 1))
+    lowering.define(
+        result, cast(apply("where", is_above, literal(0, DOUBLE), load(upper.flip())), native(result.dtype))
+    )
+
+
+def _solve_triangular(lowering: Lowering, node: Node) -> None:
+    (result,) = node.outputs
+    if any(value.dtype != result.dtype for value in node.inputs):
         raise Unsupported
-    flat = []
-    for view in reads + writes:
-        shape = (prod(batch), *view.shape[len(batch) :])
-        merged = view.reshape(shape) or lowering.store(
-            load(view), view.shape, range(len(view.shape))
-        ).reshape(shape)
-        assert merged
-        flat.append(merged)
-    strides = [[stride * view.buffer.dtype.itemsize for stride in view.strides] for view in flat]
-    ordered = [each[0] for each in strides] + [stride for each in strides for stride in each[1:]]
-    routine = CallLoop(loop, (prod(batch), *core), tuple(ordered))
-    work = 1000 + reads[0].size * max(core)
-    lowering.steps.append(Call(routine, flat[: len(reads)], flat[len(reads) :], work, can_fail=True))
+    a, b = map(lowering.view, node.inputs)
+    fail_if_any(lowering, compare("logical_not", load(_diagonal(a))), a.shape[:-1])
+    b = with_contiguous_rows(lowering, b).broadcast(result.shape)
+    lowering.bind(result, _substitute(lowering, a, b, node.attrs["lower"]))
+
+
+_RULES = {"solve": _solve, "inv": _solve, "det": _determinant, "slogdet": _determinant, "cholesky": _cholesky}
+_RULES["solve_triangular"] = _solve_triangular
 
 
 def _linalg(lowering: Lowering, node: Node) -> None:
-    if node.attrs or any(len(value.shape) < 2 or 0 in value.shape for value in node.inputs):
+    if set(node.attrs) - {"lower"} or any(len(v.shape) < 2 or not prod(v.shape) for v in node.inputs):
         raise Unsupported
-    batch = np.broadcast_shapes(*(value.shape[:-2] for value in node.inputs))
-    reads = []
-    for value in node.inputs:  # As in np.linalg, every dtype is computed in float64.
-        shape = batch + value.shape[-2:]
-        reads.append(lowering.store(cast(lowering.read(value, shape), _DOUBLE), shape, range(len(shape))))
-    writes = [allocate(value.shape, _DOUBLE) for value in node.outputs]
-    core = [value.shape[-1] for value in node.inputs]
-    call_gufunc(lowering, getattr(_umath_linalg, _GUFUNCS[node.op_type]), reads, writes, batch, core)
-    if node.op_type not in ("det", "slogdet"):  # The loop reports a failure by filling its result with NaN.
-        corners = writes[0].pick(range(len(batch)))
-        fail_if_any(lowering, compare("isnan", load(corners)), batch)
-    for value, view in zip(node.outputs, writes):
-        if value.dtype == _DOUBLE:
-            lowering.bind(value, view)
-        else:
-            lowering.define(value, cast(load(view), native(value.dtype)))
+    if node.op_type != "solve_triangular" and (node.inputs[0].shape[-1] > _MAX_ORDER or not MACHINE.has_fma):
+        by_lapack(lowering, node)
+    else:
+        _RULES[node.op_type](lowering, node)
 
 
-RULES = dict.fromkeys(_GUFUNCS, _linalg)
+RULES = dict.fromkeys(_RULES, _linalg)

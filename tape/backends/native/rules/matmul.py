@@ -8,7 +8,7 @@ import numpy as np
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.matrices import is_packed
-from tape.backends.native.rules.linalg import call_gufunc
+from tape.backends.native.rules.gufuncs import call_gufunc
 from tape.backends.native.rules.reductions import reduce_to
 from tape.backends.native.steps import Product, apply, cast, literal, load
 from tape.backends.native.views import Buffer, DType, Shape, View, allocate, axis_order
@@ -49,11 +49,6 @@ def _operand(lowering: Lowering, value: Value, dtype: DType, batch: Shape) -> Vi
     return view.broadcast(batch + value.shape[-2:])
 
 
-def _flip(view: View) -> View:
-    count = len(view.shape)
-    return view.pick([*range(count - 2), count - 1, count - 2])
-
-
 def _cycles(a: View, b: View) -> float:
     """Roughly what a product costs with vectors along the rows of ``b``."""
     lanes = MACHINE.lanes(a.buffer.dtype)
@@ -70,8 +65,8 @@ def _product(lowering: Lowering, a: View, b: View, c_order: bool) -> View:
     # The flipped product leaves its result transposed, which helps its readers if its rows are short.
     suits = not c_order and axis_order(shape, [])[-1] == len(shape) - 2
     flipping = prod(shape) * (-0.5 if suits else 0.5)
-    if _cycles(_flip(b), _flip(a)) + flipping < _cycles(a, b):
-        return _flip(_deep_product(lowering, _flip(b), _flip(a)))
+    if _cycles(b.flip(), a.flip()) + flipping < _cycles(a, b):
+        return _deep_product(lowering, b.flip(), a.flip()).flip()
     return _deep_product(lowering, a, b)
 
 
@@ -102,7 +97,10 @@ def _deep_product(lowering: Lowering, a: View, b: View) -> View:
     return c
 
 
-def _with_contiguous_rows(lowering: Lowering, b: View) -> View:
+def with_contiguous_rows(lowering: Lowering, b: View) -> View:
+    """The view, or if its last axis is strided a copy of it that all its readers share."""
+    if b.strides[-1] == 1 or b.shape[-1] == 1:
+        return b
     key = (b, b.buffer.version)
     if key not in lowering.memo:
         own = tuple(extent if stride else 1 for extent, stride in zip(b.shape[:-1], b.strides)) + b.shape[-1:]
@@ -117,8 +115,8 @@ def _gemm(lowering: Lowering, a: View, b: View, c: View) -> None:
         flat_a, flat_c = (v.reshape((prod(v.shape[:-1]), v.shape[-1])) for v in (a, c))
         if flat_a and flat_c:
             a, b, c = flat_a, b.pick([-2, -1]), flat_c
-    if b.strides[-1] != 1 and not is_packed(b, a.shape[-2]):
-        b = _with_contiguous_rows(lowering, b)
+    if not is_packed(b, a.shape[-2]):
+        b = with_contiguous_rows(lowering, b)
     lowering.steps.append(Product(a, b, c))
     lowering.memo[c.buffer] = lowering.steps[-1], a.buffer.version, b.buffer.version
 

@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 
 from tape.backends.native.lowering import Lowering, Unsupported, native
-from tape.backends.native.steps import INDEX, NOWHERE, Expr, apply, cast, compare, literal, load
+from tape.backends.native.steps import INDEX, Expr, apply, cast, compare, literal, load, position
 from tape.backends.native.views import Shape, View, allocate, axis_order
 from tape.graph import Node, Value
 
 _COMBINE = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 _COMBINE |= {"any": "maximum", "all": "minimum", "argmax": "maximum", "argmin": "minimum"}
+_COMBINE |= {"cumsum": "add", "cumprod": "multiply"}
 _OF_NOTHING = {"sum": 0, "prod": 1, "any": 0, "all": 1}
 
 
-def _reduce(
-    lowering: Lowering, formula: Expr, shape: Shape, axes: Sequence[int], op: str, c_order: bool
+def reduced(
+    lowering: Lowering, formula: Expr, shape: Shape, axes: Sequence[int], op: str, c_order: bool = False
 ) -> View:
     """Reduce a formula into a new buffer, keeping the reduced axes with length one."""
     kept = tuple([1 if axis in axes else extent for axis, extent in enumerate(shape)])
     target = allocate(kept, formula.dtype, None if c_order else axis_order(shape, formula.views))
-    lowering.assign(target.broadcast(shape), formula, combine=op)
+    lowering.assign(target.broadcast(shape), formula, combine=None if kept == shape else op)
     return target
 
 
@@ -31,7 +32,7 @@ def reduce_to(
         assert squeezed
         lowering.define(result, squeezed)
         return
-    target = _reduce(lowering, formula, shape, axes, op, result in lowering.outputs).reshape(result.shape)
+    target = reduced(lowering, formula, shape, axes, op, result in lowering.outputs).reshape(result.shape)
     assert target
     lowering.bind(result, target)
 
@@ -56,15 +57,13 @@ def _position_of_extreme(lowering: Lowering, node: Node) -> None:
         raise Unsupported
     shape, axis = x.shape, node.attrs["axis"] % len(x.shape)
     values = load(lowering.view(x))
-    extreme = _reduce(lowering, values, shape, [axis], _COMBINE[node.op_type], False).broadcast(shape)
+    extreme = reduced(lowering, values, shape, [axis], _COMBINE[node.op_type]).broadcast(shape)
     found = apply("bitwise_or", compare("equal", values, load(extreme)), compare("not_equal", values, values))
-    steps = tuple(int(a == axis and extent > 1) for a, extent in enumerate(shape))
-    position = Expr("position", INDEX, view=View(NOWHERE, shape, steps))
-    candidates = apply("where", found, position, literal(shape[axis], INDEX))
+    candidates = apply("where", found, position(shape, axis), literal(shape[axis], INDEX))
     reduce_to(lowering, result, cast(candidates, result.dtype), shape, [axis], "minimum")
 
 
-def _cumsum(lowering: Lowering, node: Node) -> None:
+def _running(lowering: Lowering, node: Node) -> None:
     (x,), (result,) = node.inputs, node.outputs
     if not x.shape:
         raise Unsupported
@@ -73,9 +72,14 @@ def _cumsum(lowering: Lowering, node: Node) -> None:
         lowering.define(result, formula)
         return
     target = lowering.allocate(result, axis_order(x.shape, formula.views))
-    lowering.assign(target, formula, combine="add", running=axis)
+    lowering.assign(target, formula, combine=_COMBINE[node.op_type], running=axis)
     lowering.bind(result, target)
 
 
 RULES = dict.fromkeys(("sum", "prod", "max", "min", "any", "all"), _reduction)
-RULES |= {"argmax": _position_of_extreme, "argmin": _position_of_extreme, "cumsum": _cumsum}
+RULES |= {
+    "argmax": _position_of_extreme,
+    "argmin": _position_of_extreme,
+    "cumsum": _running,
+    "cumprod": _running,
+}

@@ -40,5 +40,6 @@ VIEW_RULES = {
     "identity": _reshape,
     "stop_gradient": _reshape,
     "broadcast_to": _broadcast,
+    "no_derivative": _broadcast,
     "transpose": _transpose,
 }
