@@ -9,8 +9,6 @@ from jax import lax
 
 from tape.backends.jax_backend.lowering import DType, Kind, cast, kernel, loop_of, promoted, require
 
-Axes = tuple[int, ...]
-
 
 def ufunc_kernel(ufunc: np.ufunc) -> Any:
     return kernel(ufunc.__name__, policy=loop_of(ufunc))
@@ -22,10 +20,18 @@ for _ufunc in vars(np).values():
 
 
 @ufunc_kernel(np.power)
+@ufunc_kernel(np.float_power)
 def _power(x: Any, y: Any) -> Any:
-    if y.dtype.kind == "i":
-        require(y >= 0)
-    return jnp.power(x, jnp.asarray(y))
+    if y.dtype.kind in "iu":  # NumPy refuses a negative exponent, and JAX reads only six bits of it
+        require((y >= 0) & (y < 64))
+    result = jnp.power(x, jnp.asarray(y))
+    return jnp.where((x == 0) & (y.real > 0), 0, result) if x.dtype.kind == "c" else result
+
+
+@ufunc_kernel(np.floor_divide)
+def _floor_divide(x: Any, y: Any) -> Any:
+    result = jnp.floor_divide(x, y)
+    return jnp.where(y == 0, 0, result) if y.dtype.kind in "iu" else result
 
 
 @kernel("tanh_slope", policy=loop_of(np.cosh))
@@ -71,3 +77,19 @@ for _name in ("sum", "prod", "cumsum", "cumprod"):
     kernel(_name, policy=_accumulator)(getattr(jnp, _name))
 for _name in ("max", "min", "any", "all", "argmax", "argmin"):
     kernel(_name)(getattr(jnp, _name))
+
+
+@kernel("argsort")
+def _argsort(x: Any, axis: int, stable: bool) -> Any:
+    return jnp.argsort(x, axis, stable=True)
+
+
+@kernel("argpartition")
+def _argpartition(x: Any, kth: Any, axis: int) -> Any:
+    np.zeros(x.shape[axis], bool).partition(kth)  # NumPy's check of kth
+    return jnp.argsort(x, axis, stable=True)  # a full sort is one of the valid partitions
+
+
+@kernel("searchsorted", policy=promoted)
+def _searchsorted(a: Any, v: Any, side: str) -> Any:
+    return cast(jnp.searchsorted(a, v, side), np.intp)
