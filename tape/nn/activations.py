@@ -1,6 +1,7 @@
 """Activations. Their values and gradients are finite for every finite input."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,6 +9,7 @@ import tape
 from tape import ops
 from tape.errors import TapeValueError
 from tape.nn._checks import array
+from tape.nn._fusing import Fused
 from tape.tensors import Array
 
 
@@ -65,13 +67,65 @@ def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
 
 def gelu(input: Array, approximate: str = "none") -> Array:
     """``input`` times the normal distribution function of it, or with ``"tanh"`` the usual approximation."""
-    x = array(input)
-    if approximate == "none":
-        return x * tape.scipy.special.ndtr(x)
-    if approximate != "tanh":
+    if approximate not in _GATES:
         raise TapeValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
-    root = math.sqrt(2 / math.pi)
-    return x * (0.5 + 0.5 * np.tanh(x * (root + 0.044715 * root * np.square(x))))
+    return _GELU(array(input), approximate=approximate)
+
+
+# The gate is (1 + tanh(x * P(x**2))) / 2, with these coefficients. The first set is a minimax fit to the normal
+# distribution function, within 3e-8: for float32 that is as good as SciPy's, and ten times as fast.
+_GATES = {
+    "none": (0.797884941, 0.0363330846, -3.25949734e-05, -5.53061947e-05, 3.96474462e-06, -1.32263357e-07, 1.75617126e-09),
+    "tanh": (math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)),
+}  # fmt: skip
+
+
+def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    total = x * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        total += coefficient
+        total *= x
+    total += coefficients[0]
+    return total
+
+
+def _tanh_gate(x: Array, approximate: str) -> Array:
+    gate = np.tanh(x * _polynomial(np.square(x), _GATES[approximate]))
+    gate *= 0.5
+    gate += 0.5
+    return gate
+
+
+def _gelu(x: Array, approximate: str) -> tuple[Array, Array]:
+    # The gate has saturated long before the limit, which keeps the cube finite.
+    gate = tape.scipy.special.ndtr(x) if approximate == "none" else _tanh_gate(np.clip(x, -20, 20), approximate)
+    return x * gate, gate
+
+
+@np.errstate(over="ignore")
+def _gelu_forward(x: Array, approximate: str) -> tuple[Array, Array]:
+    if approximate == "none" and x.dtype != np.float32:
+        return _gelu(x, approximate)
+    gate = _tanh_gate(x, approximate)
+    return x * gate, gate
+
+
+def _gelu_backward(g: Array, _: list[bool], x: Array, gate: Array, approximate: str) -> tuple[Array]:
+    slope = np.square(x)
+    if approximate == "none":
+        slope *= -0.5
+        slope = np.exp(slope)
+        slope *= 1 / math.sqrt(2 * math.pi)
+    else:
+        linear, cubic = _GATES[approximate]
+        slope = _polynomial(np.minimum(slope, 400), (2 * linear, 6 * cubic)) * gate * (1 - gate)
+    slope *= x
+    slope += gate
+    slope *= g
+    return (slope,)
+
+
+_GELU = Fused("gelu", _gelu, _gelu_backward, _gelu_forward)
 
 
 def below_peak(x: Array, dim: int) -> Array:

@@ -24,9 +24,16 @@ class Mode:
         return tape.tensor(x, device=self.device)
 
 
-MODES = {"eager": Mode(False, "cpu")}
+MODES = {
+    "eager": Mode(False, "cpu"),
+    "compiled": Mode(True, "cpu"),
+    "jax": Mode(False, "jax:cpu:0"),
+    "jax-compiled": Mode(True, "jax:cpu:0"),
+}
 
 
 @pytest.fixture(params=MODES)
 def mode(request):
+    if "jax" in request.param:
+        pytest.importorskip("jax")
     return MODES[request.param]

@@ -1,0 +1,99 @@
+"""Attention."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tape import ops
+from tape.creation import like
+from tape.errors import TapeTypeError, TapeValueError
+from tape.gradients.partials import cast
+from tape.nn._checks import array, integers, pick, probability, shaped
+from tape.nn._fusing import Fused, into
+from tape.nn.layers import dropout
+from tape.tensors import Array
+
+
+def scaled_dot_product_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    attn_mask: Array = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    generator: Any = None,
+) -> Array:
+    """``softmax(query @ key.mT * scale + mask) @ value``. A query that may see no key gives zeros.
+
+    Args:
+        query: Of shape (..., queries, width). ``key`` is (..., keys, width), and ``value`` (..., keys, any).
+        attn_mask: Booleans that are true where a query may see a key, or floats to add to the scores.
+        is_causal: Let query ``i`` see only the keys up to ``i``.
+        scale: By default ``width ** -0.5``.
+        generator: For ``dropout_p``, as in ``dropout``.
+    """
+    q, k, v = array(query), array(key), array(value)
+    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise TapeValueError(
+            "Attention needs query (..., queries, width), key (..., keys, width) and value (..., keys, any), "
+            f"but got {q.shape}, {k.shape} and {v.shape}."
+        )
+    dtype = np.result_type(q.dtype, k.dtype, 1.0)
+    shape = (*np.broadcast_shapes(q.shape[:-2], k.shape[:-2]), q.shape[-2], k.shape[-2])
+    bias = _as_bias(np.tri(*shape[-2:], dtype=bool), dtype) if is_causal else None
+    if attn_mask is not None:
+        mask = _as_bias(array(attn_mask), dtype)
+        if mask.ndim > len(shape) or any(m not in (1, n) for m, n in zip(mask.shape[::-1], shape[::-1])):
+            raise TapeValueError(f"attn_mask has shape {mask.shape}, which does not broadcast to {shape}.")
+        bias = mask if bias is None else bias + mask
+    kept = None
+    if probability(dropout_p, "dropout_p"):
+        kept = dropout(like(np.ones(shape, dtype), q), dropout_p, generator=generator)
+    return _ATTEND(q, k, v, bias, kept, scale=q.shape[-1] ** -0.5 if scale is None else scale)
+
+
+def _attend(q: Array, k: Array, v: Array, bias: Array, kept: Array, scale: float) -> tuple[Array, ...]:
+    scores = (q * scale) @ k.mT
+    if bias is not None:
+        scores = into(np.add, scores, bias)
+    peak = ops.max(ops.stop_gradient(scores), axis=(scores.ndim - 1,), keepdims=True)
+    blind = peak == -np.inf
+    weights = into(np.exp, into(np.subtract, scores, ops.where(blind, 0, peak)))
+    factor = np.reciprocal(_row_sums(weights) + blind)
+    # Dividing last touches (queries, width) elements, not (queries, keys).
+    y = into(np.multiply, (weights if kept is None else weights * kept) @ v, factor)
+    return y, y, weights, factor
+
+
+def _attend_backward(
+    g: Array, needed: list[bool], q: Array, k: Array, v: Array, bias: Array, kept: Array,
+    y: Array, weights: Array, factor: Array, scale: float,
+) -> tuple[Array, ...]:  # fmt: skip
+    g = g * factor
+    by_v = (weights if kept is None else weights * kept).mT @ g if needed[2] else None
+    if not (needed[0] or needed[1] or needed[3]):
+        return None, None, by_v
+    by_scores = g @ v.mT
+    if kept is not None:
+        by_scores *= kept
+    by_scores -= _row_sums(g * y)
+    by_scores *= weights
+    by_q = by_scores @ k * scale if needed[0] else None
+    return by_q, by_scores.mT @ q * scale if needed[1] else None, by_v, by_scores
+
+
+_ATTEND = Fused("attention", _attend, _attend_backward)
+
+
+def _row_sums(x: Array) -> Array:
+    return ops.sum(x, axis=(x.ndim - 1,), keepdims=True)
+
+
+def _as_bias(mask: Array, dtype: np.dtype[Any]) -> Array:
+    if mask.dtype.kind in "iu":
+        raise TapeTypeError("attn_mask must hold booleans or floats. For 0s and 1s, use .astype(bool).")
+    return ops.where(mask, dtype.type(0), dtype.type(-np.inf)) if mask.dtype == bool else cast(mask, dtype)

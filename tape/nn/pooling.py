@@ -1,0 +1,128 @@
+"""Pooling."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tape import ops
+from tape.errors import TapeValueError
+from tape.nn._checks import array, shaped
+from tape.gradients.partials import Masked, select
+from tape.nn._fusing import Fused
+from tape.nn._windows import Axis, Sizes, axes_of, batch_first, batch_last, padded, per_axis, taps, windows
+from tape.tensors import Array, is_inexact
+
+def _pool_axes(x: Array, size: Any, stride: Any, padding: Any, dilation: Any) -> list[Axis]:
+    axes = axes_of(x.shape[1:-1], size, size if stride is None else stride, padding, dilation)
+    if any(axis.after > axis.size // 2 for axis in axes):
+        raise TapeValueError(
+            f"padding must be at most half of kernel_size, but they are {padding} and {size}."
+        )
+    return axes
+
+
+def _max_pool(
+    rank: int, input: Array, size: Any, stride: Any, padding: Any, dilation: Any, ceil: bool
+) -> Array:
+    x, batched = batch_last(input, rank)
+    axes = [axis.rounded_up() if ceil else axis for axis in _pool_axes(x, size, stride, padding, dilation)]
+    lowest = -np.inf if is_inexact(x.dtype) else False if x.dtype == bool else np.iinfo(x.dtype).min
+    return batch_first(_LARGEST(padded(x, axes, lowest), axes=axes), batched)
+
+
+def _largest(x: Array, axes: Sequence[Axis]) -> tuple[Array]:
+    return (ops.max(windows(x, axes, 0), axis=(0,), keepdims=False),)
+
+
+def _largest_forward(x: Array, axes: Sequence[Axis]) -> tuple[Array, Array]:
+    first, *others = taps(axes)
+    y = x[first].copy()
+    for index in others:
+        np.maximum(y, x[index], out=y)
+    return y, y
+
+
+def _largest_backward(g: Array, _: list[bool], x: Array, y: Array, axes: Sequence[Axis]) -> tuple[Masked]:
+    indices = taps(axes)
+    wins = [~(x[index] < y) for index in indices]
+    share = np.add.reduce(wins, 0, np.min_scalar_type(len(wins))).astype(g.dtype)
+    np.divide(g, share, out=share)
+    by_x, reached = np.zeros(x.shape, x.dtype), np.zeros(x.shape, bool)
+    for index, won in zip(indices, wins):
+        by_x[index] += select(share, won)
+        reached[index] |= won
+    return (Masked(by_x, reached),)
+
+
+_LARGEST = Fused("max_pool", _largest, _largest_backward, _largest_forward)
+
+
+def _avg_pool(
+    rank: int, input: Array, size: Any, stride: Any, padding: Any, ceil: bool, count_pad: bool
+) -> Array:
+    x, batched = batch_last(input, rank)
+    given = _pool_axes(x, size, stride, padding, 1)
+    axes = [axis.rounded_up() if ceil else axis for axis in given]
+    total = ops.sum(windows(padded(x, axes, 0), axes, 0), axis=(0,), keepdims=False)
+    ranges = [(0, a.padded) if count_pad else (a.before, a.before + a.length) for a in given]
+    counts: Array = math.prod(np.ix_(*(axis.overlap(*span) for axis, span in zip(axes, ranges))))
+    if counts.min() == counts.max():
+        return batch_first(total / int(counts.max()), batched)
+    return batch_first(total / counts[..., None].astype(total.dtype), batched)
+
+
+def max_pool1d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Array:
+    """As ``max_pool2d``, for an input of shape (batch, channels, length)."""
+    return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def max_pool2d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Array:
+    """The largest element of each window. Tied elements share the gradient evenly.
+
+    Args:
+        stride: By default ``kernel_size``.
+        ceil_mode: Keep a last window that hangs over the edge.
+    """
+    return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def avg_pool1d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Array:
+    """As ``avg_pool2d``, for an input of shape (batch, channels, length)."""
+    return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def avg_pool2d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Array:
+    """The mean of each window, with the padding counted as zeros unless ``count_include_pad`` is False."""
+    return _avg_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
