@@ -91,6 +91,7 @@ def drop_in(function: Any) -> Callable[..., Any]:
                 return recover(error, function, args, kwargs)
         return function(*args, **kwargs)
 
+    call.__doc__ = f"``{name_of(function)}``, for tensors as well as arrays."
     call.__module__ = f"tape.{function.__module__}"  # where pickle finds it
     return call
 

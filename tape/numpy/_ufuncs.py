@@ -120,7 +120,7 @@ class Ufunc(staticmethod):  # type: ignore[type-arg]
         super().__init__(call)
         self.ufunc = ufunc
         self.__name__ = self.__qualname__ = ufunc.__name__
-        self.__doc__ = ufunc.__doc__
+        self.__doc__ = f"The ufunc ``{ufunc.__name__}``, for tensors as well as arrays."
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self
