@@ -34,6 +34,15 @@ def _floor_divide(x: Any, y: Any) -> Any:
     return jnp.where(y == 0, 0, result) if y.dtype.kind in "iu" else result
 
 
+def _on_magnitudes(function: Any) -> Any:
+    """JAX's Euclid never ends on the least signed integer, whose absolute value is negative."""
+    return lambda *xs: function(*(cast(jnp.abs(x), f"u{x.dtype.itemsize}") for x in xs))
+
+
+ufunc_kernel(np.gcd)(_on_magnitudes(jnp.gcd))
+ufunc_kernel(np.lcm)(_on_magnitudes(jnp.lcm))
+
+
 @kernel("tanh_slope", policy=loop_of(np.cosh))
 def _tanh_slope(x: Any) -> Any:
     if x.dtype.kind == "c":
