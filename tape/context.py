@@ -25,6 +25,7 @@ class Recorder:
 
     differentiates = False
     follows_rules = False  # it is offered a custom function's op, as those that differentiate are
+    shortcut: Any = None  # a tape's trace, to which ops add themselves when it is the only recorder
     passive = False  # it only looks on, so transforms return what they would without it
 
     def record(self, op: Any, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:

@@ -42,7 +42,7 @@ def like(x: Array, other: Array) -> Array:
     if not isinstance(other, Tensor):
         return x
     if isinstance(x, Tensor):
-        return x if x.device == other.device else placement.to_device(x, other.device)
+        return placement.beside(x, other)
     return wrap(x) if other.device == "cpu" else placement.place(x, other.device)
 
 

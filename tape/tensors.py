@@ -9,7 +9,7 @@ import numpy as np
 
 from tape.backends.base import Backend
 from tape.context import Exit, local
-from tape.errors import LeakError, TapeTypeError, translate, user_line
+from tape.errors import LeakError, TapeError, TapeTypeError, translate, user_line
 
 Array = Any
 """A tensor, an ndarray or a scalar. Ops and rules take any of them."""
@@ -34,7 +34,11 @@ class Placed:
         return self.backend.to_numpy(self.buffer)
 
     def describe(self) -> str:
-        return f"{np.array2string(self.to_numpy(), separator=', ')}, device={self.backend.name!r}"
+        try:
+            text = np.array2string(self.to_numpy(), separator=", ")
+        except TapeError:  # it is sharded, or JAX is tracing it
+            text = f"shape={self.shape}"
+        return f"{text}, device={self.backend.name!r}"
 
     def apply(self, op: Any, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
         """Run ``op`` and offer it to the recorders. Only data with a ``depth`` is asked to."""
@@ -143,9 +147,10 @@ class Tensor:
         return format(self, "")
 
     def __format__(self, spec: str) -> str:
-        if isinstance(self._data, Placed) and self._data.depth:
+        try:
+            return format(read(self, Exit.TEXT), spec)
+        except TapeError:  # it is batched or sharded, and has no one value to show
             return repr(self)
-        return format(read(self, Exit.TEXT), spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return wrap, (leak(self, "Pickling", "tape.stop_gradient(tensor)"),)

@@ -12,22 +12,10 @@ from tape.graph import Index, fill_index
 Axes = tuple[int, ...]
 Shape = tuple[int, ...]
 
-_BLAS_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
+_BITS: dict[Any, Any] = {np.dtype(np.float32): np.dtype(np.int32), np.dtype(np.float64): np.dtype(np.int64)}
 # NumPy restarts its inner loop for each row, which dominates when there are many short rows.
 _SHORT_ROW = 128
 _MANY_ROWS = 16
-
-
-def _split(x: Any, axis: Axes) -> tuple[int, int, int] | None:
-    """``x`` as (before, reduced, after), if that is a view with many short rows."""
-    if x.size < 256 or not 0 < len(axis) < x.ndim or axis[-1] - axis[0] >= len(axis):
-        return None
-    before, after = math.prod(x.shape[: axis[0]]), math.prod(x.shape[axis[-1] + 1 :])
-    reduced = x.size // (before * after)
-    row = reduced if after == 1 else after
-    if row > _SHORT_ROW or x.size < _MANY_ROWS * row or not x.flags.c_contiguous:
-        return None
-    return before, reduced, after
 
 
 @lru_cache(maxsize=1024)
@@ -36,26 +24,72 @@ def reduced_shape(shape: Shape, axis: Axes, keepdims: bool) -> Shape:
     return tuple(1 if i in axis else n for i, n in enumerate(shape) if keepdims or i not in axis)
 
 
+@lru_cache(maxsize=1024)
+def _split(shape: Shape, axis: Axes, keepdims: bool) -> tuple[int, int, int, Shape] | None:
+    """An array as (before, reduced, after), with the result's shape, if it has many short rows."""
+    size = math.prod(shape)
+    if size < 128 or not 0 < len(axis) < len(shape) or axis[-1] - axis[0] >= len(axis):
+        return None
+    before, after = math.prod(shape[: axis[0]]), math.prod(shape[axis[-1] + 1 :])
+    reduced = size // (before * after)
+    row = reduced if after == 1 else after
+    if size < _MANY_ROWS * row or (row > _SHORT_ROW and after == 1) or row > 8 * _SHORT_ROW:
+        return None
+    return before, reduced, after, reduced_shape(shape, axis, keepdims)
+
+
+@lru_cache(maxsize=64)
+def _short_ones(length: int, dtype: np.dtype[Any]) -> Any:
+    return np.ones(length, dtype)
+
+
 def sum_(x: Any, axis: Axes, keepdims: bool) -> Any:
-    if x.dtype in _BLAS_TYPES and (split := _split(x, axis)):
-        before, reduced, after = split
-        ones = np.empty(reduced, x.dtype)
-        ones.fill(1)
-        total = x.reshape(before, reduced).dot(ones) if after == 1 else ones @ x.reshape(split)
-        return total.reshape(reduced_shape(x.shape, axis, keepdims))
-    return np.add.reduce(x, axis, keepdims=keepdims)
+    split = _split(x.shape, axis, keepdims)
+    if split is None or x.dtype not in _BITS or not x.flags.c_contiguous:
+        return np.add.reduce(x, axis, keepdims=keepdims)
+    before, reduced, after, shape = split
+    ones = _short_ones(reduced, x.dtype) if reduced <= 4096 else np.ones(reduced, x.dtype)
+    if after == 1:
+        total = x.reshape(before, reduced).dot(ones)
+    else:
+        total = ones.dot(x.reshape(reduced, after)) if before == 1 else ones @ x.reshape(split[:3])
+    return total if total.shape == shape else total.reshape(shape)
 
 
 def reduction(ufunc: np.ufunc) -> Callable[..., Any]:
     """The kernel that reduces with ``ufunc``."""
+    find = {np.maximum: "argmax", np.minimum: "argmin"}.get(ufunc)
 
     def kernel(x: Any, axis: Axes, keepdims: bool) -> Any:
-        if (split := _split(x, axis)) and split[2] == 1 and split[1] < split[0]:
-            columns = x.reshape(split[:2]).T.copy()
-            return ufunc.reduce(columns, 0).reshape(reduced_shape(x.shape, axis, keepdims))
-        return ufunc.reduce(x, axis, keepdims=keepdims)
+        split = _split(x.shape, axis, keepdims)
+        if split is None or split[2] > 1 or split[1] > split[0] or not x.flags.c_contiguous:
+            return ufunc.reduce(x, axis, keepdims=keepdims)
+        rows = x.reshape(split[:2])
+        if find and split[1] >= 32 and x.dtype in _BITS:
+            return rows[np.arange(len(rows)), getattr(rows, find)(1)].reshape(split[3])
+        return ufunc.reduce(rows.T.copy(), 0).reshape(split[3])
 
     return kernel
+
+
+def where(condition: Any, x: Any, y: Any) -> Any:
+    """``np.where`` branches on each element. Against zero, multiplying the bits is exact and far faster."""
+    if type(condition) is np.ndarray and condition.size >= 1024 and condition.dtype == bool:
+        for value, other in ((x, y), (y, x)):
+            if type(other) is int and other == 0 and getattr(value, "dtype", None) in _BITS:
+                kept = condition if value is x else ~condition
+                return (value.view(_BITS[value.dtype]) * kept).view(value.dtype)
+    return np.where(condition, x, y)
+
+
+def matmul(x: Any, y: Any) -> Any:
+    """``np.matmul`` by the quickest route: ``dot`` starts sooner, and one product beats a stack of them."""
+    if type(x) is np.ndarray is type(y) and 0 < y.ndim <= 2 and x.ndim and x.shape[-1] == len(y):
+        if x.ndim <= 2:
+            return x.dot(y) if x.size + y.size < 4096 else np.matmul(x, y)
+        if x.flags.c_contiguous and x.size:
+            return np.matmul(x.reshape(-1, len(y)), y).reshape(x.shape[:-1] + y.shape[1:])
+    return np.matmul(x, y)
 
 
 def astype(x: Any, dtype: np.dtype[Any]) -> Any:
@@ -93,12 +127,26 @@ def setitem_in_place(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
 
 
 def add_at_in_place(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
-    if arrays:
-        # np.add.at reads out of bounds in NumPy 2.4 when it broadcasts values against a 1-D target.
-        full = fill_index(index, arrays)
-        np.add.at(x, full, np.broadcast_to(value, x[full].shape) if x.ndim == 1 and np.ndim(value) else value)
+    if not arrays:
+        if type(part := x[index]) is np.ndarray:
+            np.add(part, value, part, casting="unsafe")
+        else:
+            x[index] = part + value
+        return x
+    full = fill_index(index, arrays)
+    picked = x[full]  # which checks the indices before anything is written
+    if len(index) == 1 and x.ndim > 1 and x.flags.c_contiguous and picked.size:
+        # np.add.at is fast only on one dimension, and not needed unless a row repeats.
+        rows = np.sort(np.asarray(arrays[0], np.intp) % len(x), axis=None)
+        if (rows[1:] != rows[:-1]).all():
+            x[full] = picked + value
+        else:
+            width = x.size // len(x)
+            flat = np.asarray(arrays[0], np.intp)[..., None] * width + np.arange(width)
+            np.add.at(x.reshape(-1), flat.ravel(), np.broadcast_to(value, picked.shape).ravel())
     else:
-        x[index] += value
+        # Left to broadcast the values itself, np.add.at reads out of bounds in NumPy 2.4.
+        np.add.at(x, full, np.broadcast_to(value, picked.shape) if np.ndim(value) else value)
     return x
 
 

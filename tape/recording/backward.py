@@ -1,6 +1,7 @@
 """The backward pass. It alone skips unneeded inputs, undoes broadcasting, casts and accumulates."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,10 @@ from tape.recording.trace import Trace, as_tensors
 from tape.tensors import Array, Placed, Tensor
 
 
+Seeds = Sequence[tuple[int, Any]]
+"""Gradients to start from, each with its node."""
+
+
 class BackwardPass:
     """One sweep over a trace, from targets down to ``sources``.
 
@@ -41,7 +46,7 @@ class BackwardPass:
     def __init__(self, trace: Trace, sources: Collection[int], consume: bool) -> None:
         self.trace = trace
         self.entries = trace.entries
-        self.sources = sources
+        self.sources = set(sources)
         self.consume = consume
         self.context = local.context
         self.raw = trace.on_host and not self.context.is_observed()
@@ -50,7 +55,7 @@ class BackwardPass:
         self.exposure: dict[int, bool] = {0: False}
 
     @np.errstate(all="ignore")
-    def run(self, seeds: Sequence[tuple[int, Any]]) -> dict[int, Any]:
+    def run(self, seeds: Seeds) -> dict[int, Any]:
         """Send each seed down from its node. Returns the gradient of each source that one reaches."""
         if not seeds or not self.sources:
             return {}
@@ -80,7 +85,7 @@ class BackwardPass:
             if grad is None:
                 continue
             grads[node] = None
-            plan, parents, shape, _, attrs, key = entries[node]
+            plan, parents, shape, _, attrs = entries[node]
             if node in sources:
                 if parents and isinstance(grad, Partial):
                     value, mask = opened(grad)  # from here on it must not be updated in place
@@ -94,9 +99,8 @@ class BackwardPass:
                 self._reverse_by_user(node, grad, saved)
                 continue
             if not self.raw:
-                saved = saved and as_tensors(plan, saved)
-                for recorder in self.context.recorders:
-                    recorder.reversing(plan.op.op_type, key)
+                saved = as_tensors(entries[node], node, saved, self.keys)
+                self._announce(node)
             if not plan.elementwise or isinstance(grad, Partial):
                 self._reverse(plan, parents, shape, attrs, grad, saved)
                 continue
@@ -118,6 +122,14 @@ class BackwardPass:
                 else:
                     grads[parent] = part if total is None else total + part
         return found
+
+    @cached_property
+    def keys(self) -> dict[int, int]:
+        return self.trace.keys()
+
+    def _announce(self, node: int) -> None:
+        for recorder in self.context.recorders:
+            recorder.reversing(self.entries[node][0].op.op_type, self.keys.get(node) or self.keys.get(node + 1, 0))
 
     def _collect(self, node: int, place: int, grad: Array) -> None:
         """Hand the gradient of one output to the op that has several."""
@@ -202,19 +214,18 @@ class BackwardPass:
             self.grads[parents[0]] = buffer if total is None else sums.add(total, buffer)
 
     def _reverse_by_user(self, node: int, grad: Any, saved: Any) -> None:
-        plan, parents, shape, dtype, _, key = self.entries[node]
+        plan, parents, shape, dtype, _ = self.entries[node]
         wanted = self._wanted(parents)
         if not any(wanted):
             return
         rule = rule_of(plan, self.context.overrides)
-        for recorder in self.context.recorders:
-            recorder.reversing(plan.op.op_type, key)
+        self._announce(node)
         if isinstance(grad, list):
             grads = [zeros(*spec) if g is None else g for g, *spec in zip(grad, shape, dtype)]
         else:
             grads = [dense(grad, shape)]
         unneeded = frozenset(position for position, want in enumerate(wanted) if not want)
-        for parent, part in zip(parents, call_rule(rule, describe(self.trace, node, saved, unneeded), grads)):
+        for parent, part in zip(parents, call_rule(rule, describe(self.trace, node, saved, unneeded, self.keys), grads)):
             if part is not None and isinstance(part._data, Placed):
                 self.raw = False
             self.deposit(parent, self._unwrapped(part), None)
@@ -223,7 +234,7 @@ class BackwardPass:
         """Add ``part``, zero outside ``mask``, to the gradient of a node that was broadcast to ``wide``."""
         if part is None:
             return
-        _, _, shape, dtype, _, _ = self.entries[node]
+        _, _, shape, dtype, _ = self.entries[node]
         total = self.grads[node]
         if isinstance(part, Partial):
             if isinstance(part, Scattered):

@@ -22,7 +22,7 @@ def _boxes(trace: Trace, names: dict[int, str]) -> list[Box]:
     """A box for each watched value, op, and input whose gradient is unneeded."""
     boxes: list[Box] = []
     places: dict[int, int] = {}
-    for node, (plan, parents, shape, dtype, _, _) in enumerate(trace.entries[1:], 1):
+    for node, (plan, parents, shape, dtype, _) in enumerate(trace.entries[1:], 1):
         if plan is None and parents:  # one of several outputs
             places[node] = places[parents[0]]
             continue

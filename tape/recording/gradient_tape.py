@@ -11,7 +11,7 @@ from tape.context import Recorder, local
 from tape.dispatch import Op
 from tape.errors import TapeRuntimeError, TapeTypeError, TapeValueError
 from tape.gradients.partials import conjugate
-from tape.recording import drawing, jacobians
+from tape.recording import drawing, jacobians, shortcuts  # noqa: F401 - shortcuts installs itself
 from tape.recording.checks import (
     check_source,
     check_unconnected,
@@ -49,14 +49,14 @@ class GradientTape(Recorder):
         self.persistent = persistent
         self.watch_accessed_variables = watch_accessed_variables
         self._context: Any = None
+        self._opened_at = 0
         self.reset()
 
     def reset(self) -> None:
         """Forget all that was recorded and watched."""
-        self._trace = Trace()
+        self._trace = self.shortcut = Trace()
         # By identity: each watched tensor, and the keys of the values that it has held.
         self._watched: dict[int, tuple[Tensor, set[int]]] = {}
-        self._spent = False
         self._closed_at: float = np.inf
 
     def __enter__(self) -> Self:
@@ -65,6 +65,7 @@ class GradientTape(Recorder):
         self._check_unspent()
         self._context = context = local.context
         self._closed_at = np.inf
+        self._opened_at = self._opened_at or next_key()
         context.push(self, self._position(context.recorders))
         return self
 
@@ -113,9 +114,9 @@ class GradientTape(Recorder):
     @property
     def operations(self) -> list[Operation]:
         """The recorded ops, oldest first."""
-        trace = self._trace
+        trace, keys = self._trace, self._trace.keys()
         return [
-            describe(trace, node, trace.saved[node], entry[0].unneeded)
+            describe(trace, node, trace.saved[node], entry[0].unneeded, keys)
             for node, entry in enumerate(trace.entries)
             if entry[0] is not None
         ]
@@ -138,7 +139,7 @@ class GradientTape(Recorder):
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
         overrides = self._context.overrides
-        if (op.constant and op.op_type not in overrides) or self._spent:
+        if (op.constant and op.op_type not in overrides) or self.shortcut is None:
             return
         trace = self._trace
         parents = []
@@ -152,7 +153,7 @@ class GradientTape(Recorder):
                     raise from_another_thread()
             parents.append(node)
         if any(parents):
-            trace.add(plan_for(op, parents, overrides), parents, inputs, attrs, output)
+            trace.add(plan_for(op, parents, overrides), tuple(parents), inputs, attrs, output)
 
     def record_elsewhere(self, inputs: Sequence[Any], output: Any) -> None:
         if any(isinstance(x, Tensor) and self.tracks(x) for x in inputs):
@@ -177,8 +178,7 @@ class GradientTape(Recorder):
         seeds = self._seeds(target, output_gradients)
         if unconnected_gradients == "raise":
             self._connected(seeds, nodes, structure, unconnected_gradients)
-        if not self.persistent:
-            self._spent = True
+        self._spend()
         request = Request(self._trace, leaves, nodes)
         gradients = request.gradients(seeds, not self.persistent, unconnected_gradients == "none")
         return structure.unflatten(gradients)
@@ -217,7 +217,7 @@ class GradientTape(Recorder):
         leaves, structure = nests.flatten(sources)
         nodes = self.source_nodes(leaves, structure, unconnected_gradients)
         connected = self._connected(self._seeds(target, None), nodes, structure, unconnected_gradients)
-        self._spent = not self.persistent
+        self._spend()
         yield Request(self._trace, leaves, nodes), connected, structure
         if self._spent:
             self._trace.release()
@@ -235,6 +235,14 @@ class GradientTape(Recorder):
             for variable in self.watched_variables()
             for node in self._versions(variable)
         }
+
+    def _spend(self) -> None:
+        if not self.persistent:
+            self.shortcut = None
+
+    @property
+    def _spent(self) -> bool:
+        return self.shortcut is None
 
     def _check_unspent(self) -> None:
         if self._spent:
@@ -259,7 +267,18 @@ class GradientTape(Recorder):
                     "t.watch on it inside the block, before it is used, or make it a trainable tape.Variable."
                 )
             groups.append(group)
+        self._check_enclosing(sources)
         return groups
+
+    def _check_enclosing(self, sources: Sequence[Tensor]) -> None:
+        """A tape that missed the forward pass would take the gradient for a constant."""
+        for outer in local.context.recorders:
+            late = isinstance(outer, GradientTape) and outer._opened_at > self._closed_at
+            if late and any(map(outer.tracks, sources)):
+                raise TapeRuntimeError(
+                    "A tape that was opened after this one had closed cannot differentiate its gradient. Put "
+                    "this tape's block inside the outer one, or ask for the gradient outside it."
+                )
 
     def _versions(self, source: Tensor) -> list[int]:
         """The values that ``source`` has held, less those that were computed from an earlier one."""

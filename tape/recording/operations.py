@@ -46,11 +46,11 @@ class NotKept:
     __pow__ = __neg__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __array__
 
 
-def describe(trace: Trace, node: int, saved: Any, unneeded: frozenset[int]) -> Operation:
+def describe(trace: Trace, node: int, saved: Any, unneeded: frozenset[int], keys: dict[int, int]) -> Operation:
     """The entry at ``node``, given its saved list."""
-    plan, parents, shape, dtype, attrs, _ = trace.entries[node]
+    plan, parents, shape, dtype, attrs = trace.entries[node]
     op_type = plan.op.op_type
-    kept = dict(zip(plan.kept, as_tensors(plan, saved))) if saved else {}
+    kept = dict(zip(plan.kept, as_tensors(trace.entries[node], node, saved, keys))) if saved else {}
     missing = lambda node: NotKept(op_type, *(trace.entries[node][2:4] if node else (None, None)))
     inputs = [kept[p] if p in kept else missing(parent) for p, parent in enumerate(parents)]
     several = isinstance(shape, list)

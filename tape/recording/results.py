@@ -8,12 +8,11 @@ import numpy as np
 from tape.context import Exit, local
 from tape.creation import like
 from tape.gradients.partials import Partial, conjugate, dense, zeros
-from tape.recording import sums
-from tape.recording.backward import BackwardPass
+from tape.recording import replays, sums
+from tape.recording.backward import BackwardPass, Seeds
 from tape.recording.trace import Trace
 from tape.tensors import Placed, Tensor, defer, wrap
 
-Seeds = Sequence[tuple[int, Any]]
 
 
 class Request(NamedTuple):
@@ -25,9 +24,15 @@ class Request(NamedTuple):
 
     def totals(self, seeds: Seeds, consume: bool = False) -> list[Any]:
         """What reaches each source, in the backward pass's own form; ``None`` if nothing does."""
-        found = BackwardPass(self.trace, {node for group in self.nodes for node in group}, consume).run(seeds)
+        trace, context = self.trace, local.context
+        sources = [node for group in self.nodes for node in group]
+        found = None
+        if consume and seeds and trace.on_host and not context.overrides and not context.is_observed():
+            found = replays.reverse(trace, sources, seeds)
+        if found is None:
+            found = BackwardPass(trace, sources, consume).run(seeds)
         if consume:
-            self.trace.release()
+            trace.release()
         totals = []
         for group in self.nodes:
             total = None
@@ -57,25 +62,17 @@ def announce(results: Iterable[Tensor | None]) -> None:
 
 def finish(total: Any, source: Tensor) -> Tensor:
     """A gradient as the user gets it: a tensor of its own, with the source's shape, dtype and device."""
-    shape = source.shape
-    if isinstance(total, sums.Pieces) and _stays_sparse(total):
-        return defer(wrap(None), total)
+    data = source._data
     if total is None:
-        total = zeros(shape, source.dtype)
-    gradient = conjugate(dense(total, shape) if isinstance(total, Partial) or total.shape != shape else total)
-    if isinstance(gradient, np.ndarray) and 0 in gradient.strides:
-        gradient = gradient.copy()
-    if isinstance(gradient, Tensor):
-        return wrap(gradient._data, gradient._key)
-    return like(gradient, source) if isinstance(source._data, Placed) else wrap(gradient)
-
-
-def _stays_sparse(total: sums.Pieces) -> bool:
-    """Whether to put off making the array: a few gathered rows of a large table, as in an embedding."""
-    return (
-        total.dtype.kind != "c"
-        and not local.context.open
-        and all(piece.arrays and len(piece.index) == 1 for piece in total.pieces)
-        and 4 * sum(piece.value.size for piece in total.pieces) < int(np.prod(total.shape))
-        and not any(isinstance(getattr(piece.value, "_data", None), Placed) for piece in total.pieces)
-    )
+        total = zeros(data.shape, data.dtype)
+    elif isinstance(total, sums.Pieces) and not local.context.open and total.is_sparse():
+        return defer(wrap(None), total)
+    elif isinstance(total, Partial) or total.shape != data.shape:
+        total = dense(total, data.shape)
+    if data.dtype.kind == "c":
+        total = np.conjugate(total)
+    if type(total) is np.ndarray and 0 in total.strides:
+        total = total.copy()
+    if isinstance(data, Placed):
+        total = like(total, source)
+    return wrap(total._data, total._key) if isinstance(total, Tensor) else wrap(total)

@@ -1,5 +1,6 @@
 """Adding up the gradients that reach one value, at a cost that follows their size and not the value's."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from tape import ops
 from tape.dispatch import Op, overwrite
 from tape.gradients.partials import Masked, Partial, Scattered, Shape, expand, select, zeros
 from tape.graph import Index
-from tape.tensors import Array, Tensor, snapshot
+from tape.tensors import Array, Placed, Tensor, snapshot
 
 
 class Pieces(Partial):
@@ -17,11 +18,20 @@ class Pieces(Partial):
 
     __slots__ = ("dtype", "masked", "pieces", "shape")
 
-    def __init__(self, first: Scattered, shape: Shape, dtype: np.dtype[Any], masked: bool) -> None:
-        self.pieces = [first]
+    def __init__(self, pieces: list[Scattered], shape: Shape, dtype: np.dtype[Any], masked: bool) -> None:
+        self.pieces = pieces
         self.shape = shape
         self.dtype = dtype
         self.masked = masked
+
+    def is_sparse(self) -> bool:
+        """Whether this is a few gathered rows of a large table on the host, as in an embedding."""
+        return (
+            self.dtype.kind != "c"
+            and all(piece.arrays and len(piece.index) == 1 for piece in self.pieces)
+            and 4 * sum(piece.value.size for piece in self.pieces) < math.prod(self.shape)
+            and not any(isinstance(getattr(piece.value, "_data", None), Placed) for piece in self.pieces)
+        )
 
     def buffer(self) -> "Buffer":
         on_host = not isinstance(self.pieces[0].value, Tensor)
@@ -111,7 +121,7 @@ def add(total: Any, part: Any) -> Any:
 
 def add_scattered(total: Any, piece: Scattered, shape: Shape, dtype: np.dtype[Any], masked: bool) -> Any:
     if total is None:
-        return Pieces(piece, shape, dtype, masked)
+        return Pieces([piece], shape, dtype, masked)
     if isinstance(total, Pieces):
         total.pieces.append(piece)
         return total

@@ -10,8 +10,8 @@ from tape.recording.plans import Plan
 from tape.tensors import Array, Placed, Tensor, is_inexact, wrap
 from tape.views import is_slice_of_written
 
-Entry = tuple[Any, Sequence[int], Any, Any, Any, int]
-"""``(plan, parents, shape, dtype, attrs, key)``: flat, as the garbage collector charges per container.
+Entry = tuple[Any, Sequence[int], Any, Any, Any]
+"""``(plan, parents, shape, dtype, attrs)``: flat, as the garbage collector charges per container.
 
 An entry's position in the trace is its node, and 0 is the node of anything that is not tracked. A
 watched value has no plan. An op with several outputs has lists for its shape and dtype, and is
@@ -30,7 +30,7 @@ class Trace:
     __slots__ = ("copies", "entries", "leaves", "nodes", "on_host", "saved")
 
     def __init__(self) -> None:
-        self.entries: list[Entry] = [(None, (), (), None, None, 0)]
+        self.entries: list[Entry] = [(None, (), (), None, None)]
         self.saved: list[Any] = [None]
         self.nodes: dict[int, int] = {}
         self.leaves: list[int] = []
@@ -40,15 +40,18 @@ class Trace:
     def add_leaf(self, tensor: Tensor) -> int:
         data = tensor._data
         node = self.nodes[tensor._key] = len(self.entries)
-        self.entries.append((None, (), data.shape, data.dtype, None, tensor._key))
+        self.entries.append((None, (), data.shape, data.dtype, None))
         self.saved.append(None)
         self.leaves.append(node)
         if isinstance(data, Placed):
             self.on_host = False
         return node
 
-    def add(self, plan: Plan, parents: list[int], inputs: Sequence[Any], attrs: Any, output: Any) -> None:
-        """Append an op. Its saved list has the values that the plan keeps, then their keys."""
+    def add(self, plan: Plan, parents: tuple[int, ...], inputs: Sequence[Any], attrs: Any, output: Any) -> None:
+        """Append an op. Its saved list has the values that the plan keeps, then their keys.
+
+        The shortcut saves a tuple of the values alone, since no other recorder knows their keys.
+        """
         saved = None
         if plan.kept or plan.reads_shapes:
             kept = [output if position == OUTPUT else inputs[position] for position in plan.kept]
@@ -60,23 +63,27 @@ class Trace:
             self._add_value(output, plan, parents, attrs, saved)
             return
         shapes, dtypes = [x.shape for x in output], [x.dtype for x in output]
-        self.entries.append((plan, parents, shapes, dtypes, attrs, output[0]._key))
+        self.entries.append((plan, parents, shapes, dtypes, attrs))
         self.saved.append(saved)
         for place, item in enumerate(output):
-            self._add_value(item, None, [node], place, None)
+            self._add_value(item, None, (node,), place, None)
 
-    def _add_value(self, value: Tensor, plan: Any, parents: list[int], attrs: Any, saved: Any) -> None:
+    def _add_value(self, value: Tensor, plan: Any, parents: tuple[int, ...], attrs: Any, saved: Any) -> None:
         data = value._data
         if is_inexact(data.dtype):
             self.nodes[value._key] = len(self.entries)
-            self.entries.append((plan, parents, data.shape, data.dtype, attrs, value._key))
+            self.entries.append((plan, parents, data.shape, data.dtype, attrs))
             self.saved.append(saved)
             if isinstance(data, Placed):
                 self.on_host = False
 
+    def keys(self) -> dict[int, int]:
+        """The key of the value at each node."""
+        return dict(zip(self.nodes.values(), self.nodes))
+
     def release(self) -> None:
         """Free every saved value."""
-        self.saved = [None] * len(self.saved)
+        self.saved = [None] * len(self.entries)
         self.copies.clear()
 
     def keep(self, x: Any) -> Any:
@@ -134,8 +141,18 @@ def _key_of(x: Any) -> Any:
     return x._key if isinstance(x, Tensor) else tuple(map(_key_of, x)) if isinstance(x, tuple) else 0
 
 
-def as_tensors(plan: Plan, saved: list[Any]) -> list[Array]:
-    """``saved`` with handles that outer recorders recognise, in place of raw data."""
+class Handles(list[Any]):
+    """Saved values that are already as a rule on tensors needs them."""
+
+
+def as_tensors(entry: Entry, node: int, saved: Any, keys: dict[int, int]) -> Sequence[Array]:
+    """What ``entry`` saved, with handles that recorders recognise in place of raw data."""
+    plan, parents = entry[:2]
+    if type(saved) is tuple:
+        known = [keys[node] if p == OUTPUT else keys.get(parents[p], 0) for p in plan.kept]
+        return list(map(_handle, saved, known))
+    if type(saved) is not list:
+        return saved  # type: ignore[no-any-return]
     count = len(plan.kept)
     return [*map(_handle, saved[:count], saved[count:]), *saved[count:]]
 

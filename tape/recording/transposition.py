@@ -65,7 +65,7 @@ class Transposed(Recorder):
         return self._node(tensor) > 0
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
-        parents = [self._node(x) for x in inputs]
+        parents = tuple(map(self._node, inputs))
         if any(parents):
             if self.blame and not _is_linear(op, inputs, parents, attrs):
                 raise self._not_linear(f"it applies {op.op_type} to it")
