@@ -1,6 +1,7 @@
 """JAX kernels for elementwise ops, reductions and changes of shape."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -84,8 +85,19 @@ def _accumulator(kinds: Sequence[Kind]) -> list[DType]:
 
 for _name in ("sum", "prod", "cumsum", "cumprod"):
     kernel(_name, policy=_accumulator)(getattr(jnp, _name))
-for _name in ("max", "min", "any", "all", "argmax", "argmin"):
+for _name in ("any", "all", "argmax", "argmin"):
     kernel(_name)(getattr(jnp, _name))
+
+
+def _extreme(reduce: Any, x: Any, **attrs: Any) -> Any:
+    if x.dtype.kind in "biu":
+        return reduce(x, **attrs)
+    # On the CPU, XLA hands a large reduction to a library that skips NaN.
+    return jnp.where(jnp.any(jnp.isnan(x), **attrs), np.nan, reduce(x, **attrs))
+
+
+kernel("max")(partial(_extreme, jnp.max))
+kernel("min")(partial(_extreme, jnp.min))
 
 
 @kernel("argsort")
