@@ -1,6 +1,7 @@
 """``function``: record what a Python function does, guard what it assumed, and run it as one graph."""
 
-from tape.compiler.compiled import FallbackWarning, Function, function
+from tape.compiler.cache import FallbackWarning
+from tape.compiler.compiled import Function, function
 from tape.compiler.specs import TensorSpec
 
 __all__ = ["FallbackWarning", "Function", "TensorSpec", "function"]

@@ -2,24 +2,19 @@
 
 import copy
 import dataclasses
+import functools
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tape.compiler.passes import freeze
-from tape.compiler.source import Source, is_atom
+from tape.compiler.source import Leaf, Source, is_atom
 from tape.tensors import Tensor
 
 
-class Leaf(NamedTuple):
-    """A value, the local that holds it in generated code, and its name in the user's terms."""
-
-    value: Any
-    name: str
-    subject: str
+_TOLD_BY_CONTENT = (slice, types.FunctionType, functools.partial, dict, set, frozenset, np.ndarray)
 
 
 def children(nest: Any) -> dict[Any, Any] | None:
@@ -61,7 +56,7 @@ def rebuilt(nest: Any, items: dict[Any, Any]) -> Any:
 
 def is_numeric(x: Any) -> bool:
     """Whether ``x`` is an ndarray or a NumPy scalar that a tensor could hold."""
-    return (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype.kind in "biufc"
+    return (type(x) is np.ndarray or issubclass(type(x), np.generic)) and x.dtype.kind in "biufc"
 
 
 def fields_of(instance: Any, names: Sequence[str]) -> list[Any]:
@@ -104,6 +99,20 @@ class Arguments:
         """What calls must share to be served by the same recordings."""
         return self.source.text, tuple(self.description.items())
 
+    def matching(self) -> Source:
+        """Checks that pass the calls with this signature, shapes and dtypes included."""
+        source = self.source.copy()
+        for value, name, subject in self.arrays:
+            layout = f"{name}._data" if isinstance(value, Tensor) else name
+            shape, dtype = source.constant(value.shape), source.constant(value.dtype)
+            source.require(f"{layout}.shape == {shape} and {layout}.dtype == {dtype}", subject)
+        for value, name, subject in self.objects:
+            if isinstance(value, types.MethodType):
+                source.require_same(source.let(f"{name}.__self__"), value.__self__, subject)
+            elif not isinstance(value, _TOLD_BY_CONTENT):
+                source.require_same(name, value, subject)
+        return source
+
     def _visit(self, leaf: Leaf) -> None:
         value, name, subject = leaf
         if isinstance(value, Tensor) or is_numeric(value):
@@ -138,8 +147,8 @@ class Arguments:
         value = leaf.value
         self.objects.append(leaf)
         self.source.require_type(leaf.name, type(value), leaf.subject)
-        if isinstance(value, slice):
-            self.description[leaf.subject] = freeze(value)
+        if isinstance(value, _TOLD_BY_CONTENT):
+            self.description[leaf.subject] = getattr(value, "__qualname__", f"a {type(value).__name__}")
         elif isinstance(value, types.MethodType):
             self.description[leaf.subject] = f"a method of the object at {id(value.__self__):#x}"
         else:

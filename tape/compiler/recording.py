@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tape import graph, ops
-from tape.compiler.arguments import Arguments, Leaf, Substitution, children, rebuilt
+from tape import graph, ops, placement
+from tape.compiler.arguments import Arguments, Substitution, children, rebuilt
 from tape.compiler.builder import GraphBuilder
+from tape.compiler.reads import Reads, is_watched
+from tape.compiler.source import Leaf
 from tape.compiler.standins import Number, StandIn, is_plain, number, set_class, stand_in
+from tape.compiler.state import State
 from tape.context import Exit, local
 from tape.dispatch import Op
 from tape.errors import Line, user_line
 from tape.graph import Node, Value
-from tape.tensors import Placed, Tensor, defer, leak
+from tape.tensors import Placed, Tensor, defer, leak, read
 from tape.views import View
 
 MAX_NODES = 100_000
@@ -31,6 +34,7 @@ class Obstacle:
     cause: str
     remedy: str
     line: Line | None = None
+    is_lasting: bool = True  # whether the next call is likely to meet it too
 
 
 @dataclass(eq=False)
@@ -56,10 +60,14 @@ class Recording(GraphBuilder):
         super().__init__()
         self.arguments = arguments
         self.source = arguments.source.copy()
+        self.reads = Reads(self.refuse, self._unmask)
+        self.state = State(self.reads, self.source, self.plain)
+        self._plain_keys: set[int] = set()
+        self._exposed: list[tuple[Any, Any]] = []
         self.is_open = True
         self.inputs: dict[int, Input] = {}  # by the identity of the tensor
         self.obstacle: Obstacle | None = None
-        self.guards: list[Line] = []
+        self.guards: dict[Line, int] = {}  # where the Python looked at values, and a hash of what it saw
         self.promotions: dict[Line, str] = {}
         self.made_text = False
         self.backends: set[Any] = set()
@@ -85,6 +93,8 @@ class Recording(GraphBuilder):
     def _add_input(self, tensor: Tensor, name: str = "", array: Any = None) -> Input:
         value = self.values.get(tensor._key) or Value(tensor.shape, tensor.dtype)
         self.values[tensor._key] = value
+        if array is not None:
+            self._plain_keys.add(tensor._key)
         self.inputs[id(tensor)] = found = Input(tensor, tensor._key, tensor._data, value, name, array)
         return found
 
@@ -95,28 +105,47 @@ class Recording(GraphBuilder):
     def new_input(self, tensor: Tensor) -> Value:
         return self.meet(tensor).value
 
-    def refuse(self, cause: str, remedy: str, line: Line | None = None) -> None:
-        self.obstacle = self.obstacle or Obstacle(cause, remedy, line)
+    def refuse(self, cause: str, remedy: str, line: Line | None = None, is_lasting: bool = True) -> None:
+        self.obstacle = self.obstacle or Obstacle(cause, remedy, line, is_lasting)
 
-    def run(self, f: Callable[..., Any], reads: Any) -> Any:
+    def run(self, f: Callable[..., Any]) -> Any:
         """Call ``f``, and leave the caller's arguments as the plain function would, even if it raises."""
-        context = local.context
-        context.push(self)
+        context, substitution = local.context, self.substitution
         try:
-            with reads:
-                result = f(*self.substitution.args, **self.substitution.kwargs)
-            _compute_deferred(result, set())
+            context.push(self)
+            with placement.following(self._plain_keys), self.reads:
+                result = f(*substitution.args, **substitution.kwargs)
+                _compute_deferred(result, set())
             return result
         finally:
             context.pop(self)
-            self.is_open = False
+            self.is_open, arithmetic = False, len(self.source.lines)
             self._store_arrays()
-            if changed := self.substitution.copy_back(self.plain):
-                self.refuse(
-                    f"it changes the contents of its argument {changed}", "Return a new nest instead."
-                )
+            if changed := substitution.copy_back(self.plain):
+                self.refuse(f"it changes the contents of its argument {changed}", "Return a new nest instead.")
+            self.state.walk(f, self.arguments.objects, substitution.originals.items())
+            self.state_source = self.source.without(range(len(self.arguments.source.lines), arithmetic))
+
+    def _unmask(self, tensor: Tensor) -> Any:
+        if not isinstance(tensor, StandIn):
+            return tensor
+        return self.expose(tensor) if isinstance(tensor._data, np.ndarray) else tensor._real_value()
+
+    def expose(self, tensor: Tensor) -> Any:
+        """The ndarray that a stand-in stands for, which code that is not recorded may even write to."""
+        before, found = read(tensor), self.inputs.get(id(tensor))
+        if type(tensor._link) is View:
+            base = tensor._link.base
+            return self._replayed(tensor._link, self.expose(base))
+        if not any(before is array for array, _ in self._exposed):
+            is_argument = found is not None and found.array is not None and not found.is_written
+            tensor._data = found.array if found and is_argument else before.copy("K")
+            self._exposed.append((tensor._data, before))
+        return tensor._data
 
     def _store_arrays(self) -> None:
+        if any(array.astype(before.dtype).tobytes() != before.tobytes() for array, before in self._exposed):
+            self.refuse("plain NumPy writes to an array made from its arguments", "Use tape.numpy for that.")
         for found in self.inputs.values():
             if found.array is not None and found.is_written and found.array.flags.writeable:
                 found.array[...] = found.tensor._data
@@ -138,16 +167,18 @@ class Recording(GraphBuilder):
                 return x
             if id(x) in self.inputs and self.inputs[id(x)].array is not None:
                 return self.inputs[id(x)].array
-            if type(x._link) is View and isinstance(view := self._replayed(x._link), np.ndarray):
+            if type(x._link) is View and isinstance(view := self._replayed(x._link, self.plain(x._link.base)), np.ndarray):
                 return view
             data = x._data.to_numpy() if isinstance(x._data, Placed) else x._data
             return data.copy("K") if isinstance(data, np.ndarray) else data
+        if children(x) is None and id(x) not in self.state.reached and is_watched(type(x).__module__):
+            attributes = {} if isinstance(x, type) else getattr(x, "__dict__", {})
+            attributes.update({name: self.plain(item) for name, item in attributes.items()})
         before = children(x) or {}
         after = {key: self.plain(item) for key, item in before.items()}
         return x if all(after[key] is before[key] for key in before) else rebuilt(x, after)
 
-    def _replayed(self, link: View) -> Any:
-        array = self.plain(link.base)
+    def _replayed(self, link: View, array: Any) -> Any:
         for op, inputs, attrs in link.steps():
             array = op.kernel(array, *map(self.plain, inputs), **attrs)
         return array
@@ -163,6 +194,9 @@ class Recording(GraphBuilder):
                 self.backends.add(item._data.backend)
             elif plain:
                 set_class(item, StandIn)
+                self._plain_keys.add(item._key)
+            if op is ops.nonzero:
+                self._note_guard(item.shape)
             if single and item._data.dtype is _DOUBLE and op is not ops.astype:
                 self.promotions.setdefault(user_line(), op.op_type)
         if len(self.nodes) < MAX_NODES:
@@ -212,7 +246,12 @@ class Recording(GraphBuilder):
         if value.constant is None and not getattr(data, "depth", 0):
             expected = np.array(data.to_numpy() if isinstance(data, Placed) else data)
             self.nodes.append(Node("guard", graph.guard, (value,), (), {"expected": expected}))
-            self.guards.append(user_line())
+            self._note_guard(expected.tobytes())
+
+    def _note_guard(self, seen: Any) -> Line:
+        line = user_line()
+        self.guards[line] = hash((self.guards.get(line, 0), seen))
+        return line
 
     def note_text(self) -> None:
         """A value was formatted. That is harmless in a ``print``, but not in a result."""
@@ -243,8 +282,7 @@ class Recording(GraphBuilder):
         """The Python has seen the value of a number, so later calls must have the same."""
         if name not in self._once:
             self._once[name] = True
-            self.guards.append(user_line())
-            subject = f"a number used at {self.guards[-1]}"
+            subject = f"a number used at {self._note_guard(repr(value))}"
             if isinstance(value, tuple):
                 self.source.require(f"repr({name}) == {self.source.constant(repr(value))}", subject)
             else:

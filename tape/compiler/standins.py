@@ -36,7 +36,7 @@ class StandIn(Tensor):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """``isinstance`` asks this after the real type, so a user's test sees the plain value's type."""
-        return type(self) if is_engine(sys._getframe(1).f_globals) else self._plain_type()
+        return type(self) if is_engine(sys._getframe(1).f_globals.get("__name__")) else self._plain_type()
 
     @__class__.setter
     def __class__(self, kind: type) -> None:
@@ -59,6 +59,12 @@ class StandIn(Tensor):
             if not all(issubclass(kind, StandIn | np.ndarray) for kind in types):
                 raise
         return _on_real_values(function, args, kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        recording = next((r for r in local.context.recorders if hasattr(r, "expose")), None)
+        if recording is None or copy or not isinstance(self._data, np.ndarray):
+            return np.array(read(self), dtype)
+        return np.array(recording.expose(self), dtype, copy=copy)
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self._real_value())
@@ -151,7 +157,7 @@ class Number(StandIn):
         return self._data.pinned()
 
     def __getattribute__(self, name: str) -> Any:
-        if (name[0] != "_" or name == "__class__") and not is_engine(sys._getframe(1).f_globals):
+        if (name[0] != "_" or name == "__class__") and not is_engine(sys._getframe(1).f_globals.get("__name__")):
             return self._plain_type() if name == "__class__" else self.__getattr__(name)
         return super().__getattribute__(name)
 

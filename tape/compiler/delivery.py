@@ -1,0 +1,175 @@
+"""The generated code that turns a graph's outputs into the function's result and its writes."""
+
+import operator
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tape import views
+from tape.backends.numpy_backend import CPU
+from tape.compiler import updates
+from tape.compiler.arguments import children, refill
+from tape.compiler.passes import freeze
+from tape.compiler.recording import Input, Recording
+from tape.compiler.source import is_atom
+from tape.compiler.standins import Number, is_plain
+from tape.graph import Value
+from tape.tensors import Placed, Tensor, next_key
+from tape.variables import Variable
+from tape.views import View
+
+
+class Delivery:
+    """Lines that run once the guards have held. Output ``n`` of the graph is in the local ``on``.
+
+    First comes all that could fail, and then the stores. Python looks for a ``KeyboardInterrupt`` only at
+    calls and loops, and there is none between two stores, so an update happens whole or not at all.
+    """
+
+    def __init__(self, recording: Recording, backend: Any, inputs: Sequence[Input], result: Any) -> None:
+        self.recording, self.source, self.backend = recording, recording.source, backend
+        self.source.namespace.update(new=object.__new__, Tensor=Tensor, next_key=next_key)
+        self.outputs: list[Value] = []
+        self.replaced: dict[Value, int] = {}  # the inputs that an output overwrites
+        self.prepare: list[str] = []
+        self.commit: list[str] = []
+        self.constants: list[Any] = []
+        self._after: list[str] = []
+        self._in_place: list[str] = []
+        self._built: dict[int, str] = {}
+        returned = self._build(result)
+        written = [found for found in inputs if found.is_written]
+        finals = [recording.value_of(found.tensor) for found in written]
+        chains = updates.Chains(recording.nodes, [*self.outputs, *(v for v in finals if finals.count(v) > 1)])
+        for found, final in zip(written, finals):
+            self._store(found, chains.detach(found.value, final) if backend is CPU else [])
+        if self._in_place:
+            writes = f"map({self.source.constant(operator.call)}, [{', '.join(self._in_place)}])"
+            self.commit.append(f"[*{self._local(writes)}]")
+        self.lines = [*self.prepare, *self.commit, *self._after, f"return {returned}"]
+
+    def _next_output(self, value: Value) -> str:
+        self.outputs.append(value)
+        return f"o{len(self.outputs) - 1}"
+
+    def _output(self, tensor: Tensor, as_array: bool = False) -> str:
+        """An expression for the data of ``tensor`` after the graph has run."""
+        name, data = self._next_output(self.recording.value_of(tensor)), tensor._data
+        if isinstance(data, Placed) and not as_array:
+            return name
+        if self.backend is not CPU:
+            name = f"{self.source.constant(np.array)}({name}.to_numpy())"
+        return name if tensor.shape or isinstance(data, np.ndarray) else f"{name}[()]"
+
+    def _store(self, found: Input, chain: Sequence[Any]) -> None:
+        name, constant = found.name, self.source.constant
+        if found.array is None:
+            self.prepare.append(f"if {name}._link is not None: {constant(views._invalidate)}({name})")
+        if chain:
+            data = name if found.array is not None else self._local(f"{constant(updates.own_data)}({name})")
+            for node in chain:
+                operands = ", ".join(map(self._next_output, node.inputs[1:]))
+                index = f"{self._constant(node.op_type)}, {self._constant(node.attrs['index'])}"
+                self._in_place.append(f"{constant(updates.pending_write)}({index}, {data}, {operands})")
+        else:
+            self.replaced[found.value] = len(self.outputs)
+            data = self._local(self._output(found.tensor))
+        if found.array is None:
+            self.commit.append(f"{name}._data = {data}; {name}._key = {self._local('next_key()')}")
+        elif not chain:
+            self.commit.append(f"{name}[...] = {data}")
+
+    def _local(self, expression: str, lines: list[str] | None = None) -> str:
+        if expression.isidentifier():
+            return expression
+        name = f"r{len(self.prepare) + len(self._after)}"
+        (self.prepare if lines is None else lines).append(f"{name} = {expression}")
+        return name
+
+    def _build(self, x: Any) -> str:
+        """An expression for what the plain function would return in place of ``x``."""
+        if is_atom(x):
+            if isinstance(x, str | bytes) and self.recording.made_text:
+                self.recording.refuse(
+                    "it returns text made from a value", "Return the value, and format it outside."
+                )
+            return self._constant(x)
+        if id(x) not in self._built:
+            self._built[id(x)] = "None"  # a nest that holds itself
+            self._built[id(x)] = self._local(self._build_once(x), self._after)
+        return self._built[id(x)]
+
+    def _constant(self, x: Any) -> str:
+        self.constants.append(freeze(x))
+        return self.source.constant(x)
+
+    def _build_once(self, x: Any) -> str:
+        recording = self.recording
+        known = recording.substitution.originals.get(id(x)) or recording.state.reached.get(id(x))
+        known = known or next((leaf for leaf in recording.arguments.objects if leaf.value is x), None)
+        if known is not None:
+            return known.name
+        if isinstance(x, Tensor):
+            return self._build_tensor(x)
+        if type(x) is np.ndarray and not x.dtype.hasobject:
+            return self._build_array(x)
+        items = children(x)
+        if items is not None:
+            return self._build_nest(x, items)
+        if isinstance(x, type | types.ModuleType):
+            return self._constant(x)
+        recording.refuse(
+            f"it returns a new {type(x).__name__}", "Return arrays in lists, tuples, dicts or dataclasses."
+        )
+        return "None"
+
+    def _build_array(self, array: Any) -> str:
+        for other, _, subject in self.recording.state.reached.values():
+            if isinstance(other, np.ndarray) and np.may_share_memory(other, array):
+                self.recording.refuse(f"it returns a view of {subject}", "Return a copy.")
+        return f"{self._constant(array.copy('K'))}.copy('K')"
+
+    def _build_nest(self, nest: Any, items: dict[Any, Any]) -> str:
+        kind = type(nest)
+        values = "".join(f"{self._build(item)}, " for item in items.values())
+        if kind is list or kind is tuple:
+            return f"[{values}]" if kind is list else f"({values})"
+        if isinstance(nest, tuple):
+            return f"tuple.__new__({self._constant(kind)}, ({values}))"
+        pairs = ", ".join(f"{self._build(key)}: {self._build(item)}" for key, item in items.items())
+        if kind is dict:
+            return f"{{{pairs}}}"
+        return f"{self.source.constant(refill)}({self._constant(kind)}.__new__({self._constant(kind)}), {{{pairs}}})"
+
+    def _build_tensor(self, x: Tensor) -> str:
+        if type(x) is Number:
+            return str(x._data.name)
+        found = self.recording.inputs.get(id(x))
+        if found is not None and found.name:
+            return found.name
+        if isinstance(x, Variable):
+            self.recording.refuse("it returns a new Variable", "Create the variable outside the function.")
+        if type(x._link) is View and (view := self._build_view(x._link)):
+            return view
+        if is_plain(x):
+            return self._output(x, as_array=True)
+        name = self._local("new(Tensor)")
+        data = self._output(x)
+        self.prepare.append(f"{name}._data = {data}; {name}._key = next_key(); {name}._link = None")
+        return name
+
+    def _build_view(self, link: View) -> str | None:
+        """A view of an input stays one, so that later writes show through it."""
+        base, steps = self.recording.inputs.get(id(link.base)), link.steps()
+        if base is None or not base.name or any(inputs for _, inputs, _ in steps):
+            return None
+        recipe = self._constant([(op, attrs) for op, _, attrs in steps])
+        return f"{self.source.constant(_view)}({base.name}, {recipe}, {link.writeable})"
+
+
+def _view(x: Any, steps: Sequence[Any], writeable: bool) -> Any:
+    for op, attrs in steps:
+        x = views.view(op, x, attrs, writeable=writeable)
+    return x
