@@ -103,7 +103,9 @@ class Generator:
         """Normal vectors. ``cov`` must be positive definite."""
         mean, cov = _parameters(mean, cov)
         if np.ndim(mean) != 1 or np.shape(cov) != 2 * np.shape(mean):
-            raise TapeValueError(f"mean has shape (n,) and cov (n, n), not {np.shape(mean)} and {np.shape(cov)}.")
+            raise TapeValueError(
+                f"mean has shape (n,) and cov (n, n), not {np.shape(mean)} and {np.shape(cov)}."
+            )
         factor = np.linalg.cholesky(cov)
         noise = self.standard_normal((*_shape(size), len(mean)), _dtype(None, mean, cov))
         return mean + _beside(noise, mean, cov) @ factor.T
@@ -187,7 +189,9 @@ class Generator:
             return self.integers(a, size=shape)
         if replace:
             bounds = np.cumsum(p)
-            return np.searchsorted(as_tensor(bounds / bounds[-1]), _beside(self.random(shape), p), side="right")
+            return np.searchsorted(
+                as_tensor(bounds / bounds[-1]), _beside(self.random(shape), p), side="right"
+            )
         count = math.prod(shape)
         _require((a if p is None else np.sum(p > 0)) >= count, "The sample is too large for replace=False.")
         # Each candidate waits an exponential time at its own rate, and the first to arrive are taken.

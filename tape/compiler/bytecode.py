@@ -68,7 +68,7 @@ _FILLERS = {"EXTENDED_ARG", "NOP", "KW_NAMES", "PRECALL", "RESUME", "NOT_TAKEN"}
 _SCOPES = {"local": "local", "global": "global", "set cell": "local", "set global": "global"}
 _REFLECTION = {
     "getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller", "copy",
-    "deepcopy", "dumps", "format", "format_map", "MATCH_CLASS",
+    "deepcopy", "dumps", "format", "format_map",
 }  # fmt: skip
 
 _tables: weakref.WeakKeyDictionary[CodeType, dict[int, LineReads]] = weakref.WeakKeyDictionary()
@@ -93,7 +93,9 @@ def _words(code: CodeType) -> Iterator[_Word]:
         if "_FAST_" in name and isinstance(value, tuple):  # two instructions in one
             verbs = [word for word in name.split("_") if word in ("LOAD", "STORE")]
             for verb, variable in zip(verbs, value):
-                yield _Word(_ALIASES[f"{verb}_FAST"], variable, offset, line, 1 if verb == "LOAD" else -1, is_target)
+                yield _Word(
+                    _ALIASES[f"{verb}_FAST"], variable, offset, line, 1 if verb == "LOAD" else -1, is_target
+                )
         else:
             name = "item" if (name, instruction.argrepr) == ("BINARY_OP", "[]") else _ALIASES.get(name, name)
             yield _Word(name, value, offset, line, carried, is_target)
@@ -103,22 +105,30 @@ def _words(code: CodeType) -> Iterator[_Word]:
 def _analyse(words: Sequence[_Word]) -> dict[int, LineReads]:
     table: dict[int, LineReads] = defaultdict(LineReads)
     names: dict[int, set[Any]] = defaultdict(set)
+    bound = {(word.line, word.argument) for word in words if word.name in ("bind", "set cell")}
     first_steps = set()
     for position, word in enumerate(words):
-        is_name = word.name in ("global", "attribute")
-        names[word.line].add(word.argument if is_name else word.name)
+        reads = table[word.line]
+        names[word.line].add(word.argument if word.name in ("global", "attribute") else word.name)
         if word.name in ("attribute", "set attribute", "loose") and position not in first_steps:
-            table[word.line].loose_names.add(word.argument)
+            reads.loose_names.add(word.argument)
         elif word.name == "module":
-            table[word.line].paths.append(Path("module", word.argument, (), Use.WHOLE, -1))
+            reads.paths.append(Path("module", word.argument, (), Use.WHOLE, -1))
         elif word.name in _SCOPES:
-            table[word.line].paths.append(_path(words, position))
-            if table[word.line].paths[-1].steps:
+            reads.paths.append(_path(words, position))
+            # The tracer knows whose attribute this is, unless a jump or the line itself supplies the owner.
+            if not words[position + 1].is_target and (word.line, word.argument) not in bound:
                 first_steps.add(position + 1)
+    matches = any(word.name == "MATCH_CLASS" for word in words)
     for line, reads in table.items():
         reads.asks_type = "type" in names[line] or {"isinstance", "Tensor"} <= names[line]
-        if names[line] & _REFLECTION:
+        if matches or names[line] & _REFLECTION:
             reads.paths = [p._replace(use=Use.REFLECTED) if p.use is Use.WHOLE else p for p in reads.paths]
+            reads.loose_names |= {
+                w.argument
+                for w in words
+                if (w.line, w.name) == (line, "constant") and type(w.argument) is str
+            }
     return dict(table)
 
 

@@ -160,7 +160,9 @@ class Cache:
             self.compile_count += 1
             self.journal.note_compile(program.description, graph, executable)
         entry = Entry(program.link(executable), site, program, executable)
-        site.candidates = [program, *(c for c in site.candidates if not c.agrees_with(program))][:MAX_VARIANTS]
+        site.candidates = [program, *(c for c in site.candidates if not c.agrees_with(program))][
+            :MAX_VARIANTS
+        ]
         siblings = [other for other in self.entries if other.site is site]
         kept = (other for other in self.entries if other not in siblings[MAX_VARIANTS - 1 :])
         self.entries = (entry, *kept)[:MAX_ENTRIES]

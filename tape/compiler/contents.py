@@ -36,7 +36,9 @@ _VOLATILE = {id(function) for function in (*_CLOCKS, *_OUTSIDE)}
 def is_volatile(x: Any) -> bool:
     """Whether ``x`` is a function that can answer differently with no change that a guard could see."""
     owner = getattr(x, "__self__", None) if type(x) is type(len) else None
-    return id(x) in _VOLATILE or (owner in (datetime.datetime, datetime.date) if type(owner) is type else False)
+    return id(x) in _VOLATILE or (
+        owner in (datetime.datetime, datetime.date) if type(owner) is type else False
+    )
 
 
 def is_frozen(array: Any) -> bool:

@@ -60,7 +60,7 @@ class Delivery:
         if isinstance(data, Placed) and not as_array:
             return name
         if self.backend is not CPU:
-            name = f"{self.source.constant(np.array)}({name}.to_numpy())"
+            name = f"{self.source.constant(np.array)}({name}.backend.to_host({name}.buffer))"
         return name if tensor.shape or isinstance(data, np.ndarray) else f"{name}[()]"
 
     def _store(self, found: Input, chain: Sequence[Any]) -> None:

@@ -90,7 +90,9 @@ class Inputs:
             elif len(identities) > 2:
                 source.require(f"len({{{', '.join(identities)}}}) == {len(identities)}", subject)
         self._check_views(tensors, subject)
-        captured = [leaf for leaf in self.recording.state.reached.values() if isinstance(leaf.value, np.ndarray)]
+        captured = [
+            leaf for leaf in self.recording.state.reached.values() if isinstance(leaf.value, np.ndarray)
+        ]
         for written in (found for found in arrays if found.is_written):
             source.require(f"{written.name}.flags.writeable", subject)
             source.require(f"{written.name}.strides == {source.constant(written.array.strides)}", subject)

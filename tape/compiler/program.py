@@ -35,7 +35,9 @@ class Program:
         delivery = Delivery(recording, self.backend, inputs.all, result)
         self._ending, self._constants = delivery.lines, delivery.constants
         self.graph = Graph(list(inputs.operands), recording.nodes, delivery.outputs)
-        self._replaced = {p: delivery.replaced[v] for p, v in enumerate(self.graph.inputs) if v in delivery.replaced}
+        self._replaced = {
+            p: delivery.replaced[v] for p, v in enumerate(self.graph.inputs) if v in delivery.replaced
+        }
         self.key = self.backend, fingerprint(self.graph)
 
     @property
@@ -52,10 +54,15 @@ class Program:
         """What differs between two results of ``probe``, of which the first passed."""
         if isinstance(after, str):
             return after
-        return next((subject for (_, subject), *pair in zip(self._tensors, before, after) if operator.is_not(*pair)), None)
+        return next(
+            (subject for (_, subject), *pair in zip(self._tensors, before, after) if operator.is_not(*pair)),
+            None,
+        )
 
     def agrees_with(self, other: "Program") -> bool:
-        mine, theirs = ((p.key, p.source.text, p._ending, p._constants, p.source.atoms) for p in (self, other))
+        mine, theirs = (
+            (p.key, p.source.text, p._ending, p._constants, p.source.atoms) for p in (self, other)
+        )
         return mine == theirs
 
     def link(self, executable: Executable) -> Callable[..., Any]:
@@ -69,7 +76,9 @@ class Program:
         names = ", ".join(f"o{position}" for position in range(len(self.graph.outputs)))
         source.namespace["hits"] = 0
         source.add("global hits")
-        return source.build([f"out = {run}", "if out is None: return MISS", f"[{names}] = out", "hits += 1", *self._ending])
+        return source.build(
+            [f"out = {run}", "if out is None: return MISS", f"[{names}] = out", "hits += 1", *self._ending]
+        )
 
     def blame(self, subject: str, by_itself: bool) -> Obstacle:
         """The state called ``subject`` has changed, during a call or between two."""
@@ -86,7 +95,9 @@ class Program:
         if not self.agrees_with(previous) and not self.guards:
             if self.source.text != previous.source.text:
                 return Obstacle("it read other state, or its inputs shared memory otherwise", "Simplify it.")
-            return Obstacle("two calls ran different ops or constants", f"If it is random: {_USE_TAPE_RANDOM}")
+            return Obstacle(
+                "two calls ran different ops or constants", f"If it is random: {_USE_TAPE_RANDOM}"
+            )
         seen = zip(self.guards.items(), previous.guards.values())
         return self.blame_guards(next((line for (line, now), before in seen if now != before), None))
 

@@ -33,7 +33,11 @@ _unwatched_files: set[str] = set()
 
 def is_engine(module: Any) -> bool:
     """Whether the module of this name is one of Tape's that handle tensors from the inside."""
-    return isinstance(module, str) and module.partition(".")[0] == "tape" and not module.startswith(_ON_PUBLIC_NAMES)
+    return (
+        isinstance(module, str)
+        and module.partition(".")[0] == "tape"
+        and not module.startswith(_ON_PUBLIC_NAMES)
+    )
 
 
 def is_watched(module: Any) -> bool:

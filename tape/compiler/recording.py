@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tape import graph, ops, placement
+from tape import graph, ops
 from tape.compiler.arguments import Arguments, Substitution, children, rebuilt
 from tape.compiler.builder import GraphBuilder
 from tape.compiler.reads import Reads, is_watched
@@ -62,7 +62,6 @@ class Recording(GraphBuilder):
         self.source = arguments.source.copy()
         self.reads = Reads(self.refuse, self._unmask)
         self.state = State(self.reads, self.source, self.plain)
-        self._plain_keys: set[int] = set()
         self._exposed: list[tuple[Any, Any]] = []
         self.is_open = True
         self.inputs: dict[int, Input] = {}  # by the identity of the tensor
@@ -93,8 +92,6 @@ class Recording(GraphBuilder):
     def _add_input(self, tensor: Tensor, name: str = "", array: Any = None) -> Input:
         value = self.values.get(tensor._key) or Value(tensor.shape, tensor.dtype)
         self.values[tensor._key] = value
-        if array is not None:
-            self._plain_keys.add(tensor._key)
         self.inputs[id(tensor)] = found = Input(tensor, tensor._key, tensor._data, value, name, array)
         return found
 
@@ -113,7 +110,7 @@ class Recording(GraphBuilder):
         context, substitution = local.context, self.substitution
         try:
             context.push(self)
-            with placement.following(self._plain_keys), self.reads:
+            with self.reads:
                 result = f(*substitution.args, **substitution.kwargs)
                 _compute_deferred(result, set())
             return result
@@ -122,7 +119,9 @@ class Recording(GraphBuilder):
             self.is_open, arithmetic = False, len(self.source.lines)
             self._store_arrays()
             if changed := substitution.copy_back(self.plain):
-                self.refuse(f"it changes the contents of its argument {changed}", "Return a new nest instead.")
+                self.refuse(
+                    f"it changes the contents of its argument {changed}", "Return a new nest instead."
+                )
             self.state.walk(f, self.arguments.objects, substitution.originals.items())
             self.state_source = self.source.without(range(len(self.arguments.source.lines), arithmetic))
 
@@ -167,7 +166,9 @@ class Recording(GraphBuilder):
                 return x
             if id(x) in self.inputs and self.inputs[id(x)].array is not None:
                 return self.inputs[id(x)].array
-            if type(x._link) is View and isinstance(view := self._replayed(x._link, self.plain(x._link.base)), np.ndarray):
+            if type(x._link) is View and isinstance(
+                view := self._replayed(x._link, self.plain(x._link.base)), np.ndarray
+            ):
                 return view
             data = x._data.to_numpy() if isinstance(x._data, Placed) else x._data
             return data.copy("K") if isinstance(data, np.ndarray) else data
@@ -194,7 +195,6 @@ class Recording(GraphBuilder):
                 self.backends.add(item._data.backend)
             elif plain:
                 set_class(item, StandIn)
-                self._plain_keys.add(item._key)
             if op is ops.nonzero:
                 self._note_guard(item.shape)
             if single and item._data.dtype is _DOUBLE and op is not ops.astype:

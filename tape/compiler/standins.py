@@ -29,6 +29,7 @@ class StandIn(Tensor):
     """A tensor where the plain function has an ndarray or a NumPy scalar."""
 
     __slots__ = ()
+    follows_devices = True
 
     def _plain_type(self) -> type:
         return type(self._data)
@@ -157,7 +158,9 @@ class Number(StandIn):
         return self._data.pinned()
 
     def __getattribute__(self, name: str) -> Any:
-        if (name[0] != "_" or name == "__class__") and not is_engine(sys._getframe(1).f_globals.get("__name__")):
+        if (name[0] != "_" or name == "__class__") and not is_engine(
+            sys._getframe(1).f_globals.get("__name__")
+        ):
             return self._plain_type() if name == "__class__" else self.__getattr__(name)
         return super().__getattribute__(name)
 

@@ -106,7 +106,9 @@ class State:
         remedy = "Call it outside the function, and pass the result as an argument."
         self.reads.refuse(f"it calls {subject}, whose result can change unseen", remedy, self._line)
 
-    def _read(self, value: Any, expression: str, subject: str, store: Callable[[Any], Any] | None = None) -> Leaf:
+    def _read(
+        self, value: Any, expression: str, subject: str, store: Callable[[Any], Any] | None = None
+    ) -> Leaf:
         """Guard a place that holds ``value`` now."""
         if isinstance(value, Tensor | tuple) and (plain := self.plain(value)) is not value:
             self.stored, value = subject, plain
@@ -171,7 +173,9 @@ class State:
             if variable in self.reads.cells and variable != "__class__" and _is_filled(cell):
                 self._line = self.reads.cells[variable]
                 store = functools.partial(setattr, cell, "cell_contents")
-                self._read(cell.cell_contents, f"{name}.__closure__[{position}].cell_contents", variable, store)
+                self._read(
+                    cell.cell_contents, f"{name}.__closure__[{position}].cell_contents", variable, store
+                )
         for part in ("__defaults__", "__kwdefaults__"):
             if getattr(function, part) and id(function.__code__) in self.reads.codes:
                 defaults = self._read(getattr(function, part), f"{name}.{part}", f"{subject}.{part}")
@@ -259,13 +263,17 @@ class State:
                 self._use(leaf, Use.WHOLE)
         elif attribute in ("__dict__", "__class__"):
             self._use(leaf, Use.REFLECTED if attribute == "__dict__" else Use.WHOLE)
-        elif isinstance(type(value).__getattribute__, types.FunctionType):  # reading would run the user's code
+        elif isinstance(
+            type(value).__getattribute__, types.FunctionType
+        ):  # reading would run the user's code
             self._use(leaf, Use.REFLECTED)
         elif not on_class or not hasattr(type(found), "__get__"):
             return self._read(found, expression, subject, _attribute_setter(value, attribute))
         elif isinstance(found, types.MemberDescriptorType) and not isinstance(value, type):
             if hasattr(value, attribute):
-                return self._read(getattr(value, attribute), expression, subject, _attribute_setter(value, attribute))
+                return self._read(
+                    getattr(value, attribute), expression, subject, _attribute_setter(value, attribute)
+                )
         else:
             self._descriptor(leaf, attribute, found, expression)
         return None
@@ -304,7 +312,9 @@ class State:
         if isinstance(value, types.ModuleType | type | types.FunctionType):
             if _is_users(value.__name__ if isinstance(value, types.ModuleType) else value.__module__):
                 self._attributes(leaf, Use.WHOLE if kind is types.FunctionType else use)
-        elif is_watched(kind.__module__) or isinstance(value, (types.SimpleNamespace, Namespace, *_CONTAINERS)):
+        elif is_watched(kind.__module__) or isinstance(
+            value, (types.SimpleNamespace, Namespace, *_CONTAINERS)
+        ):
             self._attributes(leaf, Use.REFLECTED if dataclasses.is_dataclass(kind) else use)
             if isinstance(value, contents.GENERATORS):
                 self._opaque(leaf)
@@ -332,16 +342,22 @@ class State:
             if isinstance(value, dict | types.MappingProxyType):
                 keys = [*value]
                 found = self._run(keys, name, subject, [subject] * len(keys), [None] * len(keys))
-                subjects = [f"{subject}[{key!r}]" if is_atom(key) else f"an item of {subject}" for key in keys]
+                subjects = [
+                    f"{subject}[{key!r}]" if is_atom(key) else f"an item of {subject}" for key in keys
+                ]
                 setters = [_setter(value, key) for key in keys]
                 found += self._run([*value.values()], f"{name}.values()", subject, subjects, setters)
             else:
                 subjects = (f"{subject}[{position}]" for position in range(len(value)))
-                found = self._run([*value], name, subject, subjects, map(_setter, [value] * len(value), range(len(value))))
+                found = self._run(
+                    [*value], name, subject, subjects, map(_setter, [value] * len(value), range(len(value)))
+                )
             self._children[id(value), None] = Leaf(found, name, subject)
         return self._children[id(value), None].value  # type: ignore[no-any-return, union-attr]
 
-    def _run(self, items: list[Any], expression: str, subject: str, subjects: Iterable[str], setters: Any) -> list[Leaf]:
+    def _run(
+        self, items: list[Any], expression: str, subject: str, subjects: Iterable[str], setters: Any
+    ) -> list[Leaf]:
         source = self.source
         if self._line is not None:
             self.lines.setdefault(subject, self._line)
@@ -378,7 +394,9 @@ class State:
                 if callable(member) and attribute in ("__wrapped__", "kernel", "pyfunc"):
                     self._use(self._fixed(member, subject), Use.WHOLE)
         elif (content := contents.pickled(value)) is not None:
-            source.require(f"{source.constant(contents.pickled)}({name}) == {source.constant(content)}", subject)
+            source.require(
+                f"{source.constant(contents.pickled)}({name}) == {source.constant(content)}", subject
+            )
         elif hasattr(value, "__dict__"):
             self._use(self._read(vars(value), f"{name}.__dict__", subject), Use.WHOLE)
         elif isinstance(value, Iterable) or hasattr(value, "get"):
