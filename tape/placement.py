@@ -74,7 +74,7 @@ def beside(x: Tensor, other: Tensor) -> Tensor:
 
 
 def _is_sharded(x: Tensor) -> bool:
-    return type(x._data) is Placed and not getattr(x._data.buffer, "is_fully_replicated", True)
+    return type(x._data) is Placed and x._data.backend.is_sharded(x._data.buffer)
 
 
 def wait(values: Any) -> None:

@@ -61,6 +61,10 @@ class Backend(ABC):
 
     # The rest is for devices that span others; see ``ParallelDevice``.
 
+    def is_sharded(self, buffer: Any) -> bool:
+        """Whether no one device holds all of ``buffer``."""
+        return False
+
     def to_host(self, buffer: Any) -> np.ndarray[Any, Any]:
         """``to_numpy`` for Tape's own use, which may collect a value that is spread over devices."""
         return self.to_numpy(buffer)

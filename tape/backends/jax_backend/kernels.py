@@ -44,6 +44,15 @@ ufunc_kernel(np.gcd)(_on_magnitudes(jnp.gcd))
 ufunc_kernel(np.lcm)(_on_magnitudes(jnp.lcm))
 
 
+def _chooser(wins: Any, builtin: Any) -> Any:
+    """On the CPU, XLA may fuse its own maximum and minimum into a library that skips NaN."""
+    return lambda x, y: builtin(x, y) if x.dtype.kind in "biuc" else jnp.where(wins(x, y) | (x != x), x, y)
+
+
+ufunc_kernel(np.maximum)(_chooser(jnp.greater, jnp.maximum))
+ufunc_kernel(np.minimum)(_chooser(jnp.less, jnp.minimum))
+
+
 @kernel("tanh_slope", policy=loop_of(np.cosh))
 def _tanh_slope(x: Any) -> Any:
     if x.dtype.kind == "c":

@@ -39,8 +39,11 @@ class MeshBackend(JaxBackend):
                 "for example from one random seed."
             ) from error
 
+    def is_sharded(self, buffer: Any) -> bool:
+        return not buffer.is_fully_replicated
+
     def to_numpy(self, buffer: Any) -> np.ndarray[Any, Any]:
-        if not buffer.is_fully_replicated:
+        if self.is_sharded(buffer):
             raise TapeValueError(
                 f"A value at {user_line()} is sharded over {self.name}, and does not leave it by itself. "
                 "Use the ParallelDevice's .gather(x), or reduce over the first axis."
@@ -49,7 +52,7 @@ class MeshBackend(JaxBackend):
 
     def to_host(self, buffer: Any) -> np.ndarray[Any, Any]:
         with jax.enable_x64(True):
-            return np.asarray(buffer if buffer.is_fully_replicated else self.replicate(buffer))
+            return np.asarray(self.replicate(buffer) if self.is_sharded(buffer) else buffer)
 
     def adopts(self, other: Backend) -> bool:
         return other.name == "cpu"
