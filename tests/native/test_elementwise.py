@@ -1,5 +1,6 @@
 """Every ufunc has NumPy's values, at the edges too."""
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -56,6 +57,20 @@ def test_signed_zeros_survive(op):
     b.check(b("signbit", b(op, b.input(zeros))))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("name", "exact"), [("erf", "erf"), ("erfc", "erfc"), ("ndtr", "ncdf")])
+def test_error_functions_are_accurate(name, exact, dtype):
+    """Against mpmath, since SciPy's own tails lose digits."""
+    sizes = np.concatenate([np.linspace(0, 2, 150), np.linspace(2, 39, 150), [1e-30, 1e30, np.inf]])
+    b, x = Builder(), np.concatenate([sizes, -sizes, [np.nan]]).astype(dtype)
+    y = b(getattr(scipy.special, name), b.input(x))
+    with mpmath.workdps(30):
+        b.samples[y] = np.array(
+            [float(getattr(mpmath, exact)(v)) for v in x[:-1].clip(-50, 50).tolist()] + [np.nan], dtype
+        )
+    b.check(y, ulps=6)
+
+
 def test_casts():
     b, outputs = Builder(), []
     for source in DTYPES:
@@ -81,7 +96,7 @@ def test_negative_integer_power_is_a_miss():
 def test_scipy_ufuncs_run_natively():
     b = Builder()
     x = b.input(np.linspace(0.1, 9, 50_001))
-    b.check(b(scipy.special.gammaln, x), b(scipy.special.erf, x), b(scipy.special.xlogy, x, x), ulps=4)
+    b.check(b(scipy.special.gammaln, x), b(scipy.special.j0, x), b(scipy.special.xlogy, x, x), ulps=4)
 
 
 def test_complex_values_are_right():

@@ -7,11 +7,13 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tape.backends.native import compile_graph, jit
+from tape.graph import Slot
 from tests.native.graphs import Builder
 
 
@@ -58,6 +60,25 @@ def test_a_large_output_reuses_dead_memory():
     run = doubler(x)
     block = weakref.ref(run(x)[0].base)
     assert run(x)[0].base is block()
+
+
+def test_a_replaced_input_is_updated_in_place_unless_the_call_fails():
+    b, table, rows = Builder(), np.ones((5000, 4)), np.array([3, 3, 7])
+    x, i, j = b.input(table.copy()), b.input(rows), b.input(rows)
+    changed = b("add_at", x, b("getitem", x, i, index=(Slot.ARRAY,)), i, index=(Slot.ARRAY,))
+    changed = b("setitem", changed, b("getitem", x, index=(3,)), index=(0,))
+    outputs = [changed, b("getitem", x, j, index=(Slot.ARRAY,)), x]
+    graph = b.graph(*outputs)
+    executable = compile_graph(
+        SimpleNamespace(inputs=graph.inputs, nodes=graph.nodes, outputs=outputs, replaces={0: 0})
+    )
+    assert executable.overwritten == (0,)
+    assert executable.run(table, rows, rows + 5000) is None and (table == 1).all()
+    for given in (np.asfortranarray(table), table):
+        results = executable.run(given, rows, rows)
+        for result, value in zip(results, outputs):
+            np.testing.assert_array_equal(result, b.samples[value])
+    assert results[0] is table
 
 
 def test_guards_compare_bits():
@@ -124,6 +145,7 @@ def test_threads_share_an_executable():
 
 SCRIPT = """
 import os, warnings, numpy as np
+from tape.graph import Slot
 from tests.native.graphs import Builder, compile_graph
 warnings.simplefilter("ignore")
 b, x = Builder(), np.linspace(0, 1, 300_001)

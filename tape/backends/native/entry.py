@@ -1,7 +1,8 @@
 """The built-in function through which Python calls every program.
 
 It is generated once. Its ``self`` is a tuple whose first item is a table of words that describes the
-program: a ``Header``, then a ``Port`` for each input and each output, and one for the arena.
+program: a ``Header``, then a ``Port`` for each input and each output. A port's helper converts
+an input or makes a large output; an output with a source is that input itself.
 """
 
 import ctypes
@@ -20,7 +21,7 @@ from tape.backends.native.numpy_loops import array_function
 from tape.backends.native.steps import ABSOLUTE_SLOT, ARENA_SLOT, FIRST_SLOT
 
 Header = IntEnum("Header", "INPUTS OUTPUTS TABLE RELEASES_GIL ARENA NEW_ARENA", start=0)
-Port = IntEnum("Port", "DTYPE RANK SHAPE SCALAR_TYPE PYTHON_TYPE HELPER", start=0)
+Port = IntEnum("Port", "DTYPE RANK SHAPE SCALAR_TYPE PYTHON_TYPE HELPER SOURCE", start=0)
 
 # Offsets within objects, which Python's and NumPy's binary interfaces fix.
 _BODY = object.__basicsize__
@@ -59,7 +60,7 @@ class _Entry:
         self.header = _data(f.parameters[0].at(_ITEMS).load("ptr"))
         self.inputs, self.outputs = self.header.word(Header.INPUTS), self.header.word(Header.OUTPUTS)
         slots = self.inputs + self.outputs + FIRST_SLOT
-        self.bases, self.owned = (f.assign("ptr", 0, f"alloca ptr, {slots}") for _ in range(2))
+        self.bases, self.owned, self.items = (f.assign("ptr", 0, f"alloca ptr, {slots}") for _ in range(3))
         self.state = [f.parameters[2].equals(self.inputs), f.constant(0)]  # All is well; references owned.
 
     def _port(self, index: Register) -> Register:
@@ -74,6 +75,7 @@ class _Entry:
         item, place = f.parameters[1].word(index, "ptr"), self.bases.at(index + FIRST_SLOT, "ptr")
         kind = item.at(_TYPE).load()
         is_scalar = kind.equals(port.word(Port.SCALAR_TYPE)) | kind.equals(port.word(Port.PYTHON_TYPE))
+        self.items.at(index, "ptr").store(item)
         place.store(item.at(_BODY))  # Where a scalar keeps its value.
         with f.when(~is_scalar, state):
             is_ready = _is_ready(f, item, port)
@@ -82,16 +84,20 @@ class _Entry:
             with f.when(~is_ready, state):
                 converted = f.python("PyObject_CallOneArg", "ptr", port.word(Port.HELPER, "ptr"), item)
                 self._own(converted)
+                self.items.at(index, "ptr").store(converted)
                 with f.when(state[0]):
                     place.store(_data(converted))
 
     def _make_output(self, index: Register, results: Register) -> None:
         f, port = self.f, self._port(index + self.inputs)
         helper, null = port.word(Port.HELPER, "ptr"), f.constant(0, "ptr")
-        made = [null]
-        with f.when(helper.differs(0), made):
+        made, source = [null], port.word(Port.SOURCE)
+        with f.when(source > -1, made):
+            made[0] = self.items.word(source, "ptr")
+            f.python("Py_IncRef", "void", made[0])
+        with f.when(helper.differs(0) & (source < 0), made):
             made[0] = f.python("PyObject_CallNoArgs", "ptr", helper)
-        with f.when(helper.equals(0), made):
+        with f.when(helper.equals(0) & (source < 0), made):
             dtype, rank = port.word(Port.DTYPE, "ptr"), port.word(Port.RANK).convert("trunc", "i32")
             f.python("Py_IncRef", "void", dtype)
             args = [

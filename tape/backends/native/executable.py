@@ -12,7 +12,8 @@ import numpy as np
 from tape.backends.native import jit
 from tape.backends.native.arena import ALIGNMENT
 from tape.backends.native.entry import Header, Port, make_builtin
-from tape.backends.native.lowering import is_emitted, native
+from tape.backends.native.lowering import Unsupported, is_emitted, native
+from tape.backends.native.overwriting import find_overwritten
 from tape.backends.native.program import build_program
 from tape.backends.native.table import address_of, all_calls, link
 from tape.graph import Graph, GuardMiss, Value, interpret
@@ -31,10 +32,14 @@ class Executable:
 
     ``run(*inputs)`` gives a tuple of fresh C-contiguous arrays, or None if an input has another shape or
     dtype, a guard fails, or an op would raise. ``host_ops`` names the ops that run outside native code.
+
+    ``overwritten`` lists the inputs, among those that the graph ``replaces``, that a successful run updates
+    and returns as outputs. The caller must pass writable arrays that nothing else can see.
     """
 
     run: Callable[..., tuple[Array, ...] | None]
     host_ops: list[str]
+    overwritten: tuple[int, ...] = ()
 
 
 def _conform(shape: tuple[int, ...], dtype: np.dtype[Any], item: Any) -> Array:
@@ -67,7 +72,7 @@ class _Recycler:
         return np.ndarray(self._shape, self._dtype, block, offset)
 
 
-def _port(value: Value, helper: Callable[..., Array] | None, keep: list[Any]) -> list[int]:
+def _port(value: Value, helper: Callable[..., Array] | None, keep: list[Any], source: int = -1) -> list[int]:
     dtype, shape = native(value.dtype), np.array(value.shape, np.intp)
     keep += dtype, shape, helper
     is_scalar = not value.shape and is_emitted(dtype)
@@ -77,6 +82,7 @@ def _port(value: Value, helper: Callable[..., Array] | None, keep: list[Any]) ->
         Port.SHAPE: address_of(shape),
         Port.SCALAR_TYPE: id(dtype.type) if is_scalar else 0,
         Port.PYTHON_TYPE: id(float) if is_scalar and dtype == np.float64 else 0,
+        Port.SOURCE: source,
         Port.HELPER: id(helper) if helper else 0,
     }
     return [fields[field] for field in Port]
@@ -115,15 +121,20 @@ def compile_graph(graph: Graph) -> Executable:
     """
     if any(v.dtype.hasobject for v in _values(graph)) or not all(v.dtype.isnative for v in graph.outputs):
         return _interpreted(graph)
-    program, _ = build_program(graph)
+    overwritten = find_overwritten(graph)
+    try:
+        program, _ = build_program(graph, overwritten=overwritten)
+    except Unsupported:  # One of the updates has to run on the host.
+        (program, _), overwritten = build_program(graph), {}
+    sources = {result: source for source, result in overwritten.items()}
     new_arena = partial(np.empty, program.arena_bytes + ALIGNMENT, np.uint8)
     keep: list[Any] = [new_arena(), new_arena]
     ports = []
     for value in graph.inputs:
         ports += _port(value, partial(_conform, value.shape, native(value.dtype)), keep)
-    for value in graph.outputs:
+    for index, value in enumerate(graph.outputs):
         is_large = prod(value.shape) * value.dtype.itemsize >= _RECYCLE_FROM_BYTES
-        ports += _port(value, _Recycler(value) if is_large else None, keep)
+        ports += _port(value, _Recycler(value) if is_large else None, keep, sources.get(index, -1))
     # A worker may need the GIL to report an error in one of SciPy's loops.
     is_long = program.work > _RELEASE_GIL_FROM_CYCLES or any(call.tasks > 1 for call in all_calls(program))
     with jit.lock:
@@ -136,4 +147,4 @@ def compile_graph(graph: Graph) -> Executable:
             Header.NEW_ARENA: id(new_arena),
         }
         run = make_builtin([header[field] for field in Header] + ports, keep)
-    return Executable(run, program.host_ops)
+    return Executable(run, program.host_ops, tuple(overwritten))

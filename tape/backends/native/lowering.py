@@ -141,14 +141,20 @@ class Lowering:
         if 0 not in target.shape:
             self.steps.append(Statement(target, formula, **options))
 
-    def take_over(self, value: Value, result: Value) -> View:
-        """Memory that holds ``value`` and may be written: its own if this node is its last reader."""
+    def take_over(self, value: Value, result: Value, order: list[int] | None) -> View:
+        """Memory that holds ``value`` and may be written: its own if this node is its last reader.
+
+        A copy keeps the layout, or if there is none takes ``order``.
+        """
         view = self.peek(value)
         buffer = view.buffer
         is_free = buffer.writable and buffer.last_use <= self.position
         if is_free and view.size == buffer.size and not view.repeats:
             return view
         formula = self.read(value, value.shape)
-        copy = self.allocate(result, axis_order(value.shape, formula.views) if formula.views else None)
+        copy = self.allocate(
+            result,
+            axis_order(value.shape, formula.views) if any(not v.repeats for v in formula.views) else order,
+        )
         self.assign(copy, formula)
         return copy

@@ -38,7 +38,7 @@ def choose_tile(rows: int, columns: int, dtype: DType) -> tuple[int, int]:
 
 
 def _batch(views: Sequence[View], axes: Sequence[int]) -> list[list[int]]:
-    """The length and strides of each batch axis, innermost first, with neighbours merged where they can be."""
+    """The length and strides of each batch axis, innermost first, with neighbours merged if possible."""
     rows: list[list[int]] = []
     for axis in reversed(axes):
         extent, strides = views[0].shape[axis], [view.strides[axis] for view in views]
@@ -73,14 +73,16 @@ def product_call(product: Product, may_split: bool) -> Call:
     blocks = min(blocks + (blocks % 2 if tasks > problems and (blocks > 1 or not packs) else 0), tiles)
     units = problems * blocks * panels
     sizes = GemmSizes(
-        panels,
-        blocks,
-        tiles,
-        rows - height,
-        columns - width,
-        depth,
-        *a.strides[-2:],
-        *b.strides[-2:],
+        panels=panels,
+        blocks=blocks,
+        tiles=tiles,
+        last_row=rows - height,
+        last_column=columns - width,
+        depth=depth,
+        a_row=a.strides[-2],
+        a_column=a.strides[-1],
+        b_row=b.strides[-2],
+        b_column=b.strides[-1],
         c_row=c.strides[-2],
         addend_row=addend.strides[-2] if addend else 0,
     )

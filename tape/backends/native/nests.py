@@ -115,7 +115,7 @@ def _strided_cycles(stride: int, lanes: int) -> float:
 
 
 def _repacking_cycles(body: Body, op: Op, axis: int, lanes: int) -> float | None:
-    """What it costs, for each vector read, to copy an operand so that it lies along ``axis``, if that pays."""
+    """The cost, for each vector read, of copying an operand to lie along ``axis``, if that pays."""
     if op.name != "load" or body.strides[op.detail][axis] in (0, 1) or prod(body.shape) < 1024:
         return None
     if any(other.name == "gather" and other.detail == op.detail for other in body.ops):

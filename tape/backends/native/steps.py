@@ -63,10 +63,10 @@ class Expr:
         return Expr(self.op, self.dtype, tuple(args), view, self.detail)
 
 
-_COSTS = {"load": 0, "literal": 0, "position": 0, "divide": 8, "sqrt": 14, "gather": 4, "ufunc": 60}
+_COSTS = {"load": 0, "literal": 0, "position": 0, "divide": 8, "sqrt": 14, "gather": 12, "ufunc": 60}
 _COSTS |= dict.fromkeys(("exp", "expm1", "floor_divide", "remainder"), 24)
 _COSTS |= dict.fromkeys(("log", "log1p", "tanh", "tanh_slope", "expit", "sin", "cos"), 36)
-_COSTS |= {"logaddexp": 64}
+_COSTS |= dict.fromkeys(("logaddexp", "erf", "erfc", "ndtr"), 64)
 
 
 def op_cost(op: str) -> int:

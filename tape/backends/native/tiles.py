@@ -13,7 +13,7 @@ from tape.backends.native.arena import place_buffers
 from tape.backends.native.emit.arithmetic import identity
 from tape.backends.native.emit.control import Tiles
 from tape.backends.native.fusion import Group, Member, alone
-from tape.backends.native.kernels import make_calls, count_users
+from tape.backends.native.kernels import count_users, make_calls
 from tape.backends.native.nests import MAX_TASKS
 from tape.backends.native.regions import MIN_TILES, Region, find_regions
 from tape.backends.native.steps import (

@@ -103,6 +103,9 @@ _SERIES: dict[str, Formula] = {
     "tanh": functions.tanh,
     "tanh_slope": functions.tanh_slope,
     "expit": functions.expit,
+    "erf": functions.erf,
+    "erfc": functions.erfc,
+    "ndtr": functions.ndtr,
     "sin": lambda a: _sine(np.sin, a),
     "cos": lambda a: _sine(np.cos, a),
 }

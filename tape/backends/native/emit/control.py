@@ -81,9 +81,8 @@ class SameBytes:
 
     def emit(self, f: Function) -> None:
         """Write the function."""
-        a, b = operand(f, 0), operand(f, 1)
         if self.count:
-            size = min(self.count & -self.count, 8)
+            a, b, size = operand(f, 0), operand(f, 1), min(self.count & -self.count, 8)
             with f.loop(0, self.count, size) as index:
                 element = f"i{8 * size}"
                 f.leave_if(a.at(index).load(element).differs(b.at(index).load(element)), f.constant(1, "i32"))

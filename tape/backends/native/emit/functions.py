@@ -6,6 +6,7 @@ units in the last place, with NumPy's values at zeros, infinities, NaN and subno
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cache
 from math import factorial, inf, log, nan, pi, sqrt
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ class _Format(NamedTuple):
     exp_terms: int
     log_terms: int
     sin_terms: int
+    erfc_terms: int
 
     @property
     def rounder(self) -> float:
@@ -40,8 +42,8 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    "float": _Format(np.float32, "i32", 23, 127, 7, 4, 6),
-    "double": _Format(np.float64, "i64", 52, 1023, 13, 9, 10),
+    "float": _Format(np.float32, "i32", 23, 127, 7, 4, 6, 11),
+    "double": _Format(np.float64, "i64", 52, 1023, 13, 9, 10, 24),
 }
 
 
@@ -197,3 +199,52 @@ def sine(x: Register, quarter_turns: int) -> Register:
     sign = _bits(shifted) << (x.bits - 1)
     result = (_bits(size.intrinsic("copysign", r)) ^ sign).convert("bitcast", x.element)
     return result if quarter_turns else x.equals(0).select(x, result)
+
+
+_ERFC_CENTRE = 3.75
+
+
+@cache
+def _erfc_series(terms: int) -> list[float]:
+    """A polynomial in q = (z - c) / (z + c) for (1 + 2z) exp(z**2) erfc(z), which varies little."""
+    from scipy.special import erfcx
+
+    count = 400  # Far more nodes than terms, so that the rounding errors of the samples average out.
+    angles = np.pi * (np.arange(count) + 0.5) / count
+    z = _ERFC_CENTRE / np.tan(angles / 2) ** 2
+    samples = (1 + 2 * z) * erfcx(z) - 1.2
+    weights = np.cos(np.outer(np.arange(terms), angles)) @ samples * 2 / count
+    weights[0] = weights[0] / 2 + 1.2
+    return [float(weight) for weight in np.polynomial.chebyshev.cheb2poly(weights)]
+
+
+def _erfc(x: Register, square_scale: float) -> Register:
+    """erfc(|x| sqrt(square_scale)). The square's rounding error is corrected, as exp would magnify it."""
+    size = _at_most(abs(x), 60)
+    z, part = size * sqrt(square_scale), size * -square_scale
+    square = part * size
+    gauss = exp(square)
+    gauss = _fma(gauss, _fma(part, size, -square), gauss)
+    above, scale = z + _ERFC_CENTRE, _fma(z, 2, 1)
+    shared = x.like(1) / (above * scale)  # One division serves for two.
+    series = _polynomial((z - _ERFC_CENTRE) * scale * shared, _erfc_series(_FORMATS[x.element].erfc_terms))
+    return series * (above * shared) * gauss
+
+
+def erfc(x: Register) -> Register:
+    """The complementary error function."""
+    tail = _erfc(x, 1)
+    return (x < 0).select(x.like(2) - tail, tail)
+
+
+def erf(x: Register) -> Register:
+    """The error function."""
+    terms = range(_FORMATS[x.element].exp_terms + 1)
+    series = _polynomial(x * x, [(-1) ** k * 2 / (sqrt(pi) * factorial(k) * (2 * k + 1)) for k in terms])
+    return (abs(x) < 0.6).select(x * series, (x.like(1) - _erfc(x, 1)).intrinsic("copysign", x))
+
+
+def ndtr(x: Register) -> Register:
+    """The standard normal distribution function."""
+    tail = _erfc(x, 0.5) * 0.5
+    return (x > 0).select(x.like(1) - tail, tail)

@@ -5,10 +5,11 @@ from functools import reduce
 
 import numpy as np
 
+from tape.backends.native.emit.control import SameBytes
 from tape.backends.native.lowering import Lowering, Unsupported, is_emitted, native
 from tape.backends.native.rules.host import fail_if_any
-from tape.backends.native.steps import INDEX, Expr, apply, cast, compare, literal, load
-from tape.backends.native.views import Shape, View, constant_view
+from tape.backends.native.steps import INDEX, Call, Expr, Statement, apply, cast, compare, literal, load
+from tape.backends.native.views import Shape, View, axis_order, constant_view
 from tape.graph import Index, Node, Slot, Value
 
 
@@ -102,20 +103,47 @@ def getitem(lowering: Lowering, node: Node) -> None:
         lowering.alias(result, x, lambda view: _select(view, index)[0])
 
 
-def update(lowering: Lowering, node: Node) -> None:
-    """``setitem`` and ``add_at``, in place when nothing reads the old array afterwards."""
-    (x, given, *arrays), (result,) = node.inputs, node.outputs
-    whole = lowering.take_over(x, result)
-    buffer = whole.buffer
+def _write(lowering: Lowering, node: Node, whole: View, is_postponed: bool) -> Statement:
+    """The statement that updates ``whole``. A postponed one reads nothing else that may be overwritten."""
+    (_, given, *arrays), buffer = node.inputs, whole.buffer
     target, offsets = _locate(lowering, whole, node.attrs["index"], arrays)
     formula = lowering.read(given, target.shape)
     overlaps = (offsets or op == "gather" or v != target for v, _, op in formula.leaves if v.buffer is buffer)
-    if target.size > 1 and any(overlaps):
+    if is_postponed or (target.size > 1 and any(overlaps)):
         formula = load(lowering.store(formula, target.shape))
     if node.op_type == "add_at":
         old = Expr("gather", buffer.dtype, (offsets,), target) if offsets else load(target)
         dtype = np.promote_types(old.dtype, formula.dtype)
         formula = apply("add", cast(old, dtype), cast(formula, dtype))
-    lowering.assign(target, cast(formula, buffer.dtype), scatter=offsets)
-    buffer.version += 1
-    lowering.bind(result, whole)
+    lowering.bind(node.outputs[0], whole)
+    return Statement(target, cast(formula, buffer.dtype), scatter=offsets)
+
+
+def _order_for_copy(lowering: Lowering, node: Node) -> list[int] | None:
+    """A gradient starts as zeros, which are best laid out like the slice that is added to them."""
+    x, given, *arrays = node.inputs
+    index = node.attrs["index"]
+    if arrays or not all(isinstance(item, slice) or item is ... for item in index):
+        return None
+    view = lowering.peek(given)
+    if len(view.shape) != len(x.shape) or view.repeats:
+        return None
+    return [a for a, extent in enumerate(view.shape) if extent == 1] + axis_order(view.shape, [view])
+
+
+def update(lowering: Lowering, node: Node) -> None:
+    """``setitem`` and ``add_at``, in place when nothing reads the old array afterwards."""
+    whole = lowering.take_over(node.inputs[0], node.outputs[0], _order_for_copy(lowering, node))
+    statement = _write(lowering, node, whole, is_postponed=False)
+    if statement.target.size:
+        lowering.steps.append(statement)
+    whole.buffer.version += 1
+
+
+def update_inputs(lowering: Lowering, nodes: Sequence[Node]) -> None:
+    """Update inputs where they are, once every step that can fail has run."""
+    statements = [_write(lowering, node, lowering.peek(node.inputs[0]), is_postponed=True) for node in nodes]
+    targets = [statement.target for statement in statements]
+    # Steps that can fail keep their order, so one that never does holds the writes back.
+    lowering.steps.append(Call(SameBytes(0), [], targets, can_fail=True))
+    lowering.steps += [statement for statement in statements if statement.target.size]
