@@ -16,13 +16,13 @@ from tape.nn.activations import (
     softplus,
     tanh,
 )
-from tape.nn.convolution import conv1d, conv2d
-from tape.nn.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
-from tape.nn.layers import dropout, embedding, linear
 from tape.nn.attention import scaled_dot_product_attention
-from tape.nn.normalization import batch_norm, layer_norm
+from tape.nn.convolution import conv1d, conv2d
+from tape.nn.layers import dropout, embedding, linear
 from tape.nn.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from tape.nn.modules import Module
+from tape.nn.normalization import batch_norm, layer_norm
+from tape.nn.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
 
 __all__ = [
     "Module", "avg_pool1d", "avg_pool2d", "batch_norm", "binary_cross_entropy_with_logits", "conv1d",

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tape.backends.recycling import recycling_for
 from tape.context import local
 from tape.dispatch import Op, offer
 from tape.gradients.rules import define_joint
@@ -24,21 +25,25 @@ _DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class Fused:
-    """A layer. Call it with its arrays by position, ``None`` for any that is left out, and options by keyword.
+    """A layer. Call it with its arrays by position, ``None`` for any left out, and options by keyword.
 
     Args:
         formula: Gives the result, followed by the intermediate arrays that ``backward`` reads.
-        backward: Takes ``(g, needed, *inputs, *intermediates, **options)`` as ndarrays, and gives the gradient
-            of each input that is ``needed``.
+        backward: Takes ``(g, needed, *inputs, *intermediates, **options)`` as ndarrays, and gives the
+            gradient of each input that is ``needed``.
         forward: A faster equal of ``formula`` for ndarrays.
     """
 
-    def __init__(self, name: str, formula: Formula, backward: Formula, forward: Formula | None = None) -> None:
+    def __init__(
+        self, name: str, formula: Formula, backward: Formula, forward: Formula | None = None
+    ) -> None:
         self.formula = formula
         self.backward = backward
         self.forward = forward or formula
         self.op = Op(f"nn.{name}", self._kernel, inputs="*values")
-        define_joint(self.op, lambda g, values, needed, count, options: self._rule(g, values, needed, count, options))
+        define_joint(
+            self.op, lambda g, values, needed, count, options: self._rule(g, values, needed, count, options)
+        )
 
     def __call__(self, *inputs: Array, **options: Any) -> Array:
         context = local.context
@@ -52,7 +57,8 @@ class Fused:
             or context.overrides
         ):
             return self.formula(*inputs, **options)[0]
-        result, *kept = self.forward(*values, **options)
+        with recycling_for(values[0].nbytes):
+            result, *kept = self.forward(*values, **options)
         if not any(isinstance(x, Tensor) for x in inputs):
             return result
         output = wrap(result)
@@ -62,9 +68,12 @@ class Fused:
     def _kernel(self, *values: Array, count: int, options: dict[str, Any]) -> Array:
         return self.forward(*values[:count], **options)[0]
 
-    def _rule(self, g: Array, values: list[Array], needed: list[bool], count: int, options: Any) -> Sequence[Array]:
+    def _rule(
+        self, g: Array, values: list[Array], needed: list[bool], count: int, options: Any
+    ) -> Sequence[Array]:
         if not isinstance(g, Tensor) and not any(isinstance(x, Tensor) for x in values):
-            return self.backward(g, needed, *values, **options)
+            with recycling_for(max(g.nbytes, values[0].nbytes)):
+                return self.backward(g, needed, *values, **options)
         # This backward pass is itself being differentiated or batched, so it has to be made of ops.
         wanted = {place: values[place] for place in range(count) if needed[place]}
         result = lambda given: self.formula(*(given.get(i, values[i]) for i in range(count)), **options)[0]

@@ -6,7 +6,6 @@ elementwise ops preserve, so a stack of layers pays for the change only once.
 """
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +14,8 @@ import numpy as np
 
 from tape import ops
 from tape.errors import TapeValueError
-from tape.nn._checks import array, shaped
-from tape.tensors import Array, is_inexact
+from tape.nn._checks import array
+from tape.tensors import Array
 
 Sizes = int | Sequence[int]
 

@@ -72,10 +72,11 @@ def gelu(input: Array, approximate: str = "none") -> Array:
     return _GELU(array(input), approximate=approximate)
 
 
-# The gate is (1 + tanh(x * P(x**2))) / 2, with these coefficients. The first set is a minimax fit to the normal
-# distribution function, within 3e-8: for float32 that is as good as SciPy's, and ten times as fast.
+# The gate is (1 + tanh(x * P(x**2))) / 2, with these coefficients. The first set is a minimax fit to the
+# normal distribution function, within 3e-8: enough for float32, and ten times as fast as SciPy's.
 _GATES = {
-    "none": (0.797884941, 0.0363330846, -3.25949734e-05, -5.53061947e-05, 3.96474462e-06, -1.32263357e-07, 1.75617126e-09),
+    "none": (0.797884941, 0.0363330846, -3.25949734e-05, -5.53061947e-05,
+             3.96474462e-06, -1.32263357e-07, 1.75617126e-09),
     "tanh": (math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)),
 }  # fmt: skip
 
@@ -98,7 +99,9 @@ def _tanh_gate(x: Array, approximate: str) -> Array:
 
 def _gelu(x: Array, approximate: str) -> tuple[Array, Array]:
     # The gate has saturated long before the limit, which keeps the cube finite.
-    gate = tape.scipy.special.ndtr(x) if approximate == "none" else _tanh_gate(np.clip(x, -20, 20), approximate)
+    gate = (
+        tape.scipy.special.ndtr(x) if approximate == "none" else _tanh_gate(np.clip(x, -20, 20), approximate)
+    )
     return x * gate, gate
 
 

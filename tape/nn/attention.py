@@ -1,7 +1,5 @@
 """Attention."""
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ from tape import ops
 from tape.creation import like
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
-from tape.nn._checks import array, integers, pick, probability, shaped
+from tape.nn._checks import array, probability
 from tape.nn._fusing import Fused, into
 from tape.nn.layers import dropout
 from tape.tensors import Array

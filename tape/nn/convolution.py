@@ -1,22 +1,18 @@
 """Convolution, as a product of the filters with a matrix of patches."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tape import ops
 from tape.errors import TapeValueError
 from tape.nn._checks import array, shaped
-from tape.gradients.partials import Masked, select
 from tape.nn._fusing import Fused
 from tape.nn._windows import Axis, Sizes, axes_of, batch_first, batch_last, padded, per_axis, taps, windows
-from tape.tensors import Array, is_inexact
+from tape.tensors import Array
 
-_BAND_BYTES = 2**20  # an eager convolution never holds all of its patches, which are many times its input
+_BAND_BYTES = 2**22  # an eager convolution never holds all of its patches, which are many times its input
 
 
 def _convolve(
@@ -44,7 +40,7 @@ def _product(x: Array, weight: Array, bias: Array, axes: Sequence[Axis], groups:
 
 
 def _bands(x: Array, axes: Sequence[Axis]) -> Iterator[tuple[slice, slice, list[Axis]]]:
-    """Bands of output rows whose patches fit the cache: the rows, the input rows that they read, their axes."""
+    """Bands whose patches fit the cache: their output rows, the input rows that they read, their axes."""
     first, *others = axes
     row_bytes = x.itemsize * len(x) * x.shape[-1] * first.size * math.prod(a.size * a.count for a in others)
     height = max(1, _BAND_BYTES // row_bytes)
@@ -83,7 +79,7 @@ def _backward(
     for rows, read, band in _bands(x, axes):
         part = g[:, rows].reshape(*filters.shape[:2], -1)
         if needed[1]:
-            by_filters += part @ _patches(x[:, read], band, groups).mT
+            by_filters += (_patches(x[:, read], band, groups) @ part.mT).mT  # BLAS prefers it tall
         if by_x is not None:
             by_patches, target = (filters.mT @ part).reshape(len(x), -1, *g[:, rows].shape[1:]), by_x[:, read]
             for place, index in enumerate(taps(band)):
@@ -133,5 +129,3 @@ def conv2d(
         groups: Split the channels into this many independent convolutions.
     """
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
-
-

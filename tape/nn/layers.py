@@ -1,7 +1,6 @@
 """Dense layers, embeddings and dropout."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from tape import ops
 from tape.creation import like
 from tape.errors import TapeTypeError, TapeValueError
-from tape.gradients.partials import cast
 from tape.nn._checks import array, integers, pick, probability, shaped
 from tape.nn._fusing import Fused, into
 from tape.tensors import Array
@@ -77,5 +75,3 @@ def dropout(input: Array, p: float = 0.5, training: bool = True, *, generator: A
         raise TapeTypeError("Dropout draws random numbers. Pass generator=tape.random.Generator(seed).")
     kept = like(generator.random(x.shape, dtype=np.float32) >= p, x)
     return ops.where(kept, x * (1 / (1 - p) if p < 1 else 0.0), 0)
-
-

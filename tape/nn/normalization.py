@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tape import ops
-from tape.creation import like
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
-from tape.nn._checks import array, integers, pick, probability, shaped
+from tape.nn._checks import array, shaped
 from tape.nn._fusing import Fused, into
 from tape.tensors import Array
 
@@ -19,7 +17,9 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Array:
     return ops.sum(x, axis=axes, keepdims=True) * (1 / max(1, math.prod(x.shape[axis] for axis in axes)))
 
 
-def _standardize(x: Array, weight: Array, bias: Array, axes: tuple[int, ...], eps: float) -> tuple[Array, ...]:
+def _standardize(
+    x: Array, weight: Array, bias: Array, axes: tuple[int, ...], eps: float
+) -> tuple[Array, ...]:
     wide = cast(x, np.promote_types(x.dtype, np.float32))  # squares overflow float16 from 256 on
     centered = wide - _mean(wide, axes)
     factor = np.reciprocal(np.sqrt(_mean(np.square(centered), axes) + eps))
@@ -114,9 +114,13 @@ def batch_norm(
     return _narrowed(y if shift is None else y + shift, x)
 
 
-def _track(running_mean: Array, running_var: Array, x: Array, axes: tuple[int, ...], count: int, momentum: float) -> None:
+def _track(
+    running_mean: Array, running_var: Array, x: Array, axes: tuple[int, ...], count: int, momentum: float
+) -> None:
     if any(getattr(running, "dtype", np.dtype(int)).kind in "biu" for running in (running_mean, running_var)):
-        raise TapeTypeError("running_mean and running_var are updated in place, so both must be float variables.")
+        raise TapeTypeError(
+            "running_mean and running_var are updated in place, so both must be float variables."
+        )
     x = cast(x, np.promote_types(x.dtype, np.float32))
     mean = _mean(x, axes)
     variance = _mean(np.square(x - mean), axes) * (count / (count - 1))

@@ -1,20 +1,18 @@
 """Pooling."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tape import ops
 from tape.errors import TapeValueError
-from tape.nn._checks import array, shaped
 from tape.gradients.partials import Masked, select
 from tape.nn._fusing import Fused
-from tape.nn._windows import Axis, Sizes, axes_of, batch_first, batch_last, padded, per_axis, taps, windows
+from tape.nn._windows import Axis, Sizes, axes_of, batch_first, batch_last, padded, taps, windows
 from tape.tensors import Array, is_inexact
+
 
 def _pool_axes(x: Array, size: Any, stride: Any, padding: Any, dilation: Any) -> list[Axis]:
     axes = axes_of(x.shape[1:-1], size, size if stride is None else stride, padding, dilation)
@@ -52,9 +50,13 @@ def _largest_backward(g: Array, _: list[bool], x: Array, y: Array, axes: Sequenc
     share = np.add.reduce(wins, 0, np.min_scalar_type(len(wins))).astype(g.dtype)
     np.divide(g, share, out=share)
     by_x, reached = np.zeros(x.shape, x.dtype), np.zeros(x.shape, bool)
+    overlap = any(axis.padded - axis.slack > axis.stride for axis in axes)
     for index, won in zip(indices, wins):
-        by_x[index] += select(share, won)
-        reached[index] |= won
+        if overlap:
+            by_x[index] += select(share, won)
+            reached[index] |= won
+        else:
+            by_x[index], reached[index] = share, won
     return (Masked(by_x, reached),)
 
 
