@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from tape.backends.base import Backend, Executable
-from tape.backends.jax_backend import hardware, indexing, kernels, linalg  # noqa: F401 - they fill KERNELS
+from tape.backends.jax_backend import hardware, indexing, kernels, linalg, special  # noqa: F401 - for KERNELS
 from tape.backends.jax_backend.eager import EagerOps
 from tape.backends.jax_backend.executable import JaxExecutable
 from tape.errors import TapeTypeError, TapeValueError

@@ -48,6 +48,14 @@ def _eig(a: Any) -> Any:
     return jnp.linalg.eig(a)
 
 
+def _frechet(a: Any, e: Any, function: str) -> Any:
+    if function != "expm":
+        raise NotImplementedError
+    return jax.jvp(jax.scipy.linalg.expm, *([x] for x in jnp.broadcast_arrays(a, e)))[1]
+
+
+_can_fail("expm", jax.scipy.linalg.expm)
+_can_fail("frechet", _frechet)
 _can_fail("solve", _solve)
 _can_fail("solve_triangular", _solve_triangular)
 _can_fail("inv", jnp.linalg.inv)
@@ -60,6 +68,8 @@ _can_fail("svd", jnp.linalg.svd)
 _can_fail("svdvals", jnp.linalg.svdvals)
 for _name in ("det", "slogdet", "qr"):
     kernel(_name, policy=_lapack)(getattr(jnp.linalg, _name))
+kernel("lu_factor", policy=_lapack)(lambda a: lax.linalg.lu(a)[:2])
+kernel("lu_permutation")(lambda a, length: cast(lax.linalg.lu_pivots_to_permutation(a, length), np.intp))
 kernel("no_derivative")(lambda x, condition: x)
 
 
@@ -104,3 +114,10 @@ def _irfftn(x: Any, axes: Sequence[int], norm: str, n: int) -> Any:
     frequency = np.arange(x.shape[-1])
     x = jnp.where((frequency == 0) | (2 * frequency == n), x.real, x)
     return jnp.moveaxis(jnp.fft.irfft(x, n, norm=norm), -1, axes[-1])
+
+
+@kernel("dct", policy=_lapack)
+def _dct(x: Any, type: int, axis: int) -> Any:
+    if type not in (2, 3) or x.dtype.kind == "c":
+        raise NotImplementedError
+    return (jax.scipy.fft.dct if type == 2 else jax.scipy.fft.idct)(x, axis=axis, norm="ortho")
