@@ -11,7 +11,7 @@ import numpy as np
 from tape import registry
 from tape.context import differentiating, local
 from tape.errors import NotNumericError, translate
-from tape.tensors import Array, Placed, Tensor, next_key, wrap  # noqa: F401 - generated code calls next_key
+from tape.tensors import Array, Placed, Tensor, wrap
 
 
 class Family(Enum):
@@ -74,20 +74,16 @@ class Op:
         # Set on the op of one call to a custom function, in place of a rule in the registry.
         self.rule: Callable[..., Any] | None = None
         self.plans: dict[int, Any] = {}
-        self.note: Callable[..., bool] = self._first_note
+        self.paths: dict[int, Callable[..., Array]] = {}  # by the number of inputs
         if built_in:
             registry.built_in_ops.add(op_type)
             OPS.setdefault(op_type, self)
-
-    def _first_note(self, trace: Any, inputs: Sequence[Any], *rest: Any) -> bool:
-        self.note = note_writers[0](self, len(inputs))
-        return self.note(trace, inputs, *rest)
 
     def __repr__(self) -> str:
         return f"<op {self.op_type}>"
 
     def __call__(self, *inputs: Array, **attrs: Any) -> Array:
-        return apply(self, inputs, attrs)
+        return (self.paths.get(len(inputs)) or _new_path(self, len(inputs)))(inputs, attrs)
 
 
 OPS: dict[str, Op] = {}
@@ -102,8 +98,11 @@ converters: list[Callable[[Any], Array]] = []
 """``tape.numpy`` puts here its conversion of lists that may hold tensors."""
 
 
-note_writers: list[Callable[[Op, int], Callable[..., bool]]] = []
-"""``tape.recording.shortcuts`` puts here what writes the ``note`` of an op."""
+writers: list[Callable[..., Callable[..., Array]]] = []
+"""``tape.recording.shortcuts`` puts here what writes out the eager path for one op."""
+
+INFIX: dict[Any, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
+"""The eager kernels that generated code can spell as an operator, which saves a call."""
 
 on_devices: list[Callable[..., Array]] = []
 """``tape.placement`` puts here how it runs an op whose inputs are on a device."""
@@ -138,7 +137,31 @@ def numeric(array: Any, source: Any) -> Any:
 
 
 def apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
-    """Run ``op``. This is the path of every eager op, so it makes as few calls as it can."""
+    """Run ``op`` and offer it to the recorders."""
+    return (op.paths.get(len(inputs)) or _new_path(op, len(inputs)))(inputs, attrs)
+
+
+def _new_path(op: Op, count: int) -> Callable[..., Array]:
+    return op.paths.setdefault(count, writers[0](op, count))
+
+
+def entry_point(op: Op, reflected: bool = False) -> Callable[..., Array]:
+    """The fastest way to call an op without attributes. With ``reflected``, it takes its inputs in reverse."""
+    order = range(len(op.input_names))[:: -1 if reflected else 1]
+
+    # It is written on first use, when the op has its rules, and then turns into that very function.
+    def write() -> None:
+        written: Any = writers[0](op, len(order), order)
+        entry.__globals__.update(written.__globals__)
+        entry.__code__ = written.__code__
+
+    entry = eval("lambda *inputs: write() or entry(*inputs)", {"write": write})
+    entry.__globals__["entry"] = entry
+    return entry  # type: ignore[no-any-return]
+
+
+def apply_generally(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
+    """``apply`` for any inputs and any recorders."""
     values = []
     plain = True
     kernel = op.eager
@@ -146,7 +169,7 @@ def apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
         if isinstance(x, Tensor):
             plain = False
             x = x._data
-            if type(x) not in PLAIN_TYPES and isinstance(x, Placed):
+            if isinstance(x, Placed):
                 return _apply_placed(op, [as_operand(x) for x in inputs], attrs)
         elif type(x) is complex:  # as an operator's left operand it would turn np.float64 into its own type
             kernel = op.kernel
@@ -159,76 +182,14 @@ def apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
         result = kernel(*values, **attrs)
     except Exception as error:
         raise failure(op, inputs, error) from error.__cause__
-    if type(result) in PLAIN_TYPES:
-        return _deliver(op, inputs, attrs, result)
+    return output_of(op, inputs, attrs, result)
+
+
+def output_of(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], result: Any) -> Array:
+    """Wrap what a kernel returned, and offer the op to the recorders."""
     output = tuple(map(wrap, result)) if isinstance(result, tuple) else wrap(result)
     offer(op, inputs, attrs, output)
     return output
-
-
-# The end of an eager op, as text: `entry_point` pastes it into each function that it writes.
-_DELIVER = """
-    output = new(Tensor)
-    output._data = result
-    output._key = key = next_key()
-    output._link = None
-    context = local.context
-    recorders = context.recorders
-    if len(recorders) == 1 == len(differentiating) and not context.overrides:
-        trace = recorders[0].shortcut
-        if trace is not None and op.note(trace, inputs, attrs, result, key):
-            return output
-    if recorders or differentiating:
-        offer(op, inputs, attrs, output)
-    return output
-"""
-_UNWRAP = """
-    kind = type(x{i})
-    if kind is Tensor or (kind not in REAL_TYPES and isinstance(x{i}, Tensor)):
-        a{i} = x{i}._data
-        if type(a{i}) not in REAL_TYPES:
-            return apply(op, inputs, attrs)
-    elif kind in REAL_TYPES:
-        a{i} = x{i}
-    else:
-        return apply(op, inputs, attrs)
-"""
-_RUN = """
-    if {all_plain}:
-        return apply(op, inputs, attrs)
-    try:
-        result = {call}
-    except Exception as error:
-        raise failure(op, inputs, error) from error.__cause__
-"""
-INFIX = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
-"""The eager kernels that generated code can spell as an operator, which saves a call."""
-
-
-def _define(source: str, **names: Any) -> Callable[..., Array]:
-    names |= {"new": object.__new__, "REAL_TYPES": PLAIN_TYPES - {complex}, "attrs": {}}
-    namespace = globals() | names
-    exec(compile(source, __file__ + " (generated)", "exec"), namespace)
-    return namespace["function"]  # type: ignore[no-any-return]
-
-
-def entry_point(op: Op, reflected: bool = False) -> Callable[..., Array]:
-    """``apply`` written out for an op with one output and no attributes, in half the time.
-
-    It serves operators and ``tape.numpy``'s ufuncs. With ``reflected`` it takes its inputs in reverse.
-    """
-    places = range(len(op.input_names))
-    if getattr(op.kernel, "nout", 1) > 1:
-        return lambda *inputs: apply(op, inputs, {})
-    names, values = [f"x{i}" for i in places], [f"a{i}" for i in places]
-    call = f" {INFIX[op.eager]} ".join(values) if op.eager in INFIX else f"op.eager({', '.join(values)})"
-    source = [
-        f"def function({', '.join(names[::-1] if reflected else names)}):\n    inputs = {', '.join(names)},",
-        *(_UNWRAP.format(i=i) for i in places),
-        _RUN.format(all_plain=" and ".join(f"a{i} is x{i}" for i in places), call=call),
-        _DELIVER,
-    ]
-    return _define("".join(source), op=op)
 
 
 def offer_elsewhere(inputs: Sequence[Any], output: Any) -> None:
@@ -290,6 +251,3 @@ def with_in_place(op: Op, kernel: Callable[..., Any]) -> Op:
     twin = op.in_place = Op(op.op_type, op.kernel, op.family, " ".join(op.input_names), discards=op.discards)
     twin.eager, twin.destroys = kernel, True
     return op
-
-
-_deliver = _define("def function(op, inputs, attrs, result):" + _DELIVER)

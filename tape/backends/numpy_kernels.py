@@ -45,6 +45,11 @@ def _short_ones(length: int, dtype: np.dtype[Any]) -> Any:
 
 def sum_(x: Any, axis: Axes, keepdims: bool) -> Any:
     split = _split(x.shape, axis, keepdims)
+    if x.dtype.kind == "b" and x.size > 256:  # counting
+        if len(axis) == x.ndim:
+            return np.full(reduced_shape(x.shape, axis, keepdims), np.count_nonzero(x), np.int_)[()]
+        if split is not None and split[1] < 2**24:
+            return sum_(x.astype(np.float32), axis, keepdims).astype(np.int_)
     if split is None or x.dtype not in _BITS or not x.flags.c_contiguous:
         return np.add.reduce(x, axis, keepdims=keepdims)
     before, reduced, after, shape = split

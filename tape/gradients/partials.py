@@ -40,6 +40,18 @@ class Masked(Partial):
         return select(self.value, self.mask)
 
 
+class Negated(Partial):
+    """Minus ``value``. The sign can wait until broadcasting has been undone, or turn a sum into a difference."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Array) -> None:
+        self.value = value
+
+    def dense(self, shape: Shape) -> Array:
+        return -self.value
+
+
 class Scattered(Partial):
     """Zeros with ``value`` added at an index. It costs nothing until it is added to something."""
 

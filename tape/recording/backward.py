@@ -11,6 +11,7 @@ from tape.context import local
 from tape.dispatch import Family
 from tape.gradients.partials import (
     Masked,
+    Negated,
     Partial,
     Scattered,
     Shape,
@@ -236,7 +237,10 @@ class BackwardPass:
             return
         _, _, shape, dtype, _ = self.entries[node]
         total = self.grads[node]
-        if isinstance(part, Partial):
+        negated = isinstance(part, Negated)
+        if negated:
+            part = part.value
+        elif isinstance(part, Partial):
             if isinstance(part, Scattered):
                 part.mask = True if mask is None else mask.value
                 self.grads[node] = sums.add_scattered(total, part, shape, dtype, self.exposed(node))
@@ -249,6 +253,11 @@ class BackwardPass:
             part = unbroadcast(expand(select(part, mask), wide), shape)
             mask = mask if mask is None else unbroadcast(expand(mask, wide), shape, ops.any)
         part = cast(part, dtype)
+        if negated and mask is None and total is not None and not isinstance(total, Partial):
+            self.grads[node] = total - part
+            return
+        if negated:
+            part = -part
         if mask is not None:
             part = Masked(part, mask)
         self.grads[node] = part if total is None else sums.add(total, part)

@@ -11,7 +11,7 @@ from tape.context import Recorder, local
 from tape.dispatch import Op
 from tape.errors import TapeRuntimeError, TapeTypeError, TapeValueError
 from tape.gradients.partials import conjugate
-from tape.recording import drawing, jacobians, shortcuts  # noqa: F401 - shortcuts installs itself
+from tape.recording import drawing, jacobians
 from tape.recording.checks import (
     check_source,
     check_unconnected,

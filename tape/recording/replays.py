@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tape import ops
 from tape.context import Exit, Recorder, local
 from tape.dispatch import INFIX, Op
 from tape.gradients.partials import Scattered, dense
@@ -23,6 +24,7 @@ from tape.tensors import Tensor, wrap
 
 _SIGHTINGS = 3  # of a pass before it is written out, which costs as much as some twenty passes
 _MOST_ENTRIES = 100_000  # in all the passes that are remembered
+_HEAP_SIZES = range(1 << 17, 1 << 25)  # bytes; smaller arrays hardly fault, and larger are never on the heap
 _LARGE = 16_384  # bytes; below this, reusing or freeing an array early gains nothing
 
 
@@ -91,6 +93,21 @@ def _write(trace: Trace, sources: Collection[int], seeds: Seeds) -> Callable[...
     return None if writer.branched else writer.function(len(seeds), results)
 
 
+class _Anchor:
+    """Keeps alive one dead array: the one highest in memory.
+
+    When a step has freed everything, malloc hands the top of its heap back to the system, and the next
+    step pays a page fault for each 4 KB of it. Below a live array, the memory is kept and reused.
+    """
+
+    def __init__(self) -> None:
+        self.array, self.address = None, 0
+
+    def offer(self, array: Any) -> None:
+        if (address := array.__array_interface__["data"][0]) > self.address:
+            self.array, self.address = array, address
+
+
 @dataclass
 class _Step:
     op: Op
@@ -106,10 +123,13 @@ class _Writer(Recorder):
         self.names: dict[int, str] = {}
         self.layouts: dict[str, Any] = {}  # of the large arrays
         self.namespace: dict[str, Any] = {"np": np, "references": sys.getrefcount, "SOLE": _SOLE}
+        self.heavy: set[str] = set()
+        self.namespace["anchor"] = _Anchor().offer
         self.loads: list[str] = []
         self.checks: list[str] = []
         self.steps: list[_Step] = []
         self.returned: set[str] = set()
+        self.transposes: dict[Any, str] = {}
         self.branched = False
 
     def constant(self, value: Any) -> str:
@@ -123,9 +143,11 @@ class _Writer(Recorder):
         return self.constant(getattr(x, "_data", x))
 
     def declare(self, tensor: Tensor) -> str:
-        name = self.names[tensor._key] = f"v{len(self.names)}"
+        name = self.names.setdefault(tensor._key, f"v{len(self.names)}")
         if (data := tensor._data).nbytes >= _LARGE:
             self.layouts[name] = data.shape, data.strides, data.dtype
+        if data.nbytes in _HEAP_SIZES:
+            self.heavy.add(name)
         return name
 
     def given(self, value: Any, place: str, check: bool) -> Any:
@@ -164,6 +186,14 @@ class _Writer(Recorder):
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
         arguments = list(map(self.name, inputs))
         keywords = "".join(f", {name}={self.constant(value)}" for name, value in attrs.items())
+        if op.eager in INFIX and output.shape:  # NumPy converts a Python scalar anew on each call
+            converted = [np.array(x, output.dtype) if type(x) in (int, float) else x for x in inputs]
+            arguments = list(map(self.name, converted))
+        elif op is ops.transpose:  # as of a weight that every step of a loop uses
+            signature = (arguments[0], attrs["axes"])
+            if self.transposes.setdefault(signature, name := self.declare(output)) != name:
+                self.names[output._key] = self.transposes[signature]
+                return
         targets = [*map(self.declare, output), ""] if isinstance(output, tuple) else [self.declare(output)]
         self.steps.append(_Step(op, arguments, keywords, targets))
 
@@ -192,6 +222,7 @@ class _Writer(Recorder):
             if not live.isdisjoint(step.targets):
                 dying = [name for name in dict.fromkeys(step.arguments) if name[0] == "v" and name not in live]
                 lines += [f"del {name}" for name in dying if name in self.layouts]
+                lines += [f"if {_is_spare(name)}: anchor({name})" for name in dying if name in self.heavy]
                 lines.append(f"{', '.join(step.targets)} = {self.call(step, dying)}")
                 live.update(step.arguments)
         body = [

@@ -1,10 +1,11 @@
-"""Recording the commonest ops without a loop, when one tape is the only recorder.
+"""The eager path, written out for one op and a fixed number of inputs.
 
-The general path spends more on its loops and calls than NumPy does on a small array. So for each op,
-this module writes out that path for a fixed number of inputs, with its plans worked out beforehand.
-Whatever is unusual about a call sends it back to ``GradientTape.record``.
+The general path spends more on its loops and calls than NumPy does on a small array. The code made
+here covers NumPy data with at most one tape recording, and its plans are worked out beforehand.
+Whatever is unusual about a call sends it back to ``apply_generally`` or ``offer``.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,75 +13,123 @@ from typing import Any
 import numpy as np
 
 from tape import dispatch
-from tape.dispatch import Op
+from tape.context import differentiating, local
+from tape.dispatch import INFIX, PLAIN_TYPES, Op, apply_generally, failure, offer, output_of
 from tape.gradients.rules import OUTPUT
-from tape.recording.plans import plan_for
-from tape.tensors import Tensor
+from tape.recording.plans import Plan, plan_for
+from tape.tensors import Tensor, next_key
 
 _MOST_INPUTS = 3
 
-_FIND = """
-    if type(x{i}) is Tensor:
-        p{i} = nodes.get(x{i}._key, 0)
-    elif type(x{i}) in PLAIN_TYPES:
-        p{i} = 0
-    elif not (p{i} := nodes.get(x{i}._key, 0)):
-        return False  # perhaps a variable that is yet to be watched
-"""
-_KEEP = "(x{i}._data if type(x{i}) is Tensor and x{i}._link is None else x{i} if type(x{i}) is float else keep(x{i}))"
-_NOTE = """
-def note(trace, inputs, attrs, result, key):
-    if len(inputs) != {count}:
-        return False
-    {names}, = inputs
-    nodes = trace.nodes
-    {find}
-    {branches}
+_UNWRAP = """
+    if type(x{i}) is Tensor or (type(x{i}) not in REAL_TYPES and isinstance(x{i}, Tensor)):
+        a{i} = x{i}._data
+        k{i} = x{i}._key
+        if type(a{i}) not in REAL_TYPES:
+            return apply_generally(op, {inputs}, attrs)
+    elif type(x{i}) in REAL_TYPES:
+        a{i} = x{i}
+        k{i} = 0
     else:
-        return not ({any_parent})
-    dtype = result.dtype
-    if dtype is FLOAT64 or dtype is FLOAT32 or dtype.kind not in "biu":
-        nodes[key] = len(trace.entries)
-        trace.entries.append((plan, ({parents},), result.shape, dtype, attrs))
-        trace.saved.append(saved)
-    return True
+        return apply_generally(op, {inputs}, attrs)"""
+
+_RUN = """
+    if not ({any_key}):
+        return apply_generally(op, {inputs}, attrs)
+    try:
+        result = {call}
+    except Exception as error:
+        raise failure(op, {inputs}, error) from error.__cause__
+    if type(result) not in REAL_TYPES:
+        return output_of(op, {inputs}, attrs, result)
+    output = new(Tensor)
+    output._data = result
+    output._key = key = next_key()
+    output._link = None
+    context = local.context
+    recorders = context.recorders
+    if len(recorders) == 1 == len(differentiating) and not context.overrides:
+        trace = recorders[0].shortcut
+        if trace is not None:{record}
+    if recorders or differentiating:
+        offer(op, {inputs}, attrs, output)
+    return output
 """
 
+# An input that is on no node may be a variable that is yet to be watched, which is not for here.
+_RECORD = """
+            nodes = trace.nodes
+            {parents}
+            {branches}
+            elif {all_constant}:
+                return output
+            else:
+                plan = None
+            if plan is not None:
+                dtype = result.dtype
+                if dtype is FLOAT64 or dtype is FLOAT32 or dtype.kind not in "biu":
+                    entries = trace.entries
+                    nodes[key] = len(entries)
+                    entries.append((plan, ({parent_names},), result.shape, dtype, attrs))
+                    trace.saved.append(saved)
+                return output"""
+_CONSTANT = "(not k{i} or (not p{i} and type(x{i}) is Tensor))"
+_KEEP = "(a{i} if (x{i}._link is None if k{i} else type(a{i}) is float) else trace.keep(x{i}))"
 
-def write_note(op: Op, count: int) -> Callable[..., bool]:
-    """A function that adds a call of ``op`` to a trace, or returns False if the general path must."""
-    if op.constant:
-        return lambda *_: True
-    if not op.built_in or count > _MOST_INPUTS:
-        return lambda *_: False
-    namespace: dict[str, Any] = {
-        "Tensor": Tensor,
-        "PLAIN_TYPES": dispatch.PLAIN_TYPES,
-        "FLOAT64": np.dtype(np.float64),
-        "FLOAT32": np.dtype(np.float32),
-    }
+_NAMES = {
+    "Tensor": Tensor, "new": object.__new__, "next_key": next_key, "local": local, "offer": offer,
+    "differentiating": differentiating, "apply_generally": apply_generally, "failure": failure,
+    "output_of": output_of, "FLOAT64": np.dtype(np.float64), "FLOAT32": np.dtype(np.float32),
+    "REAL_TYPES": PLAIN_TYPES - {complex},
+}  # fmt: skip
+
+
+def write_out(op: Op, count: int, order: Sequence[int] | None = None) -> Callable[..., Any]:
+    """A function of ``(inputs, attrs)`` that applies ``op``, or with ``order``, of those inputs alone."""
+    if order is None and not (op.built_in and 0 < count <= _MOST_INPUTS):
+        return functools.partial(apply_generally, op)
+    places = range(count)
+    inputs = f"({''.join(f'x{i}, ' for i in places)})"
+    namespace: dict[str, Any] = {**_NAMES, "op": op, "kernel": op.eager, "attrs": {}}
+    if order is None:
+        source = f"def run(inputs, attrs):\n    {inputs} = inputs"
+    else:
+        source = f"def run({', '.join(f'x{i}' for i in order)}):"
+    values = [f"a{i}" for i in places]
+    call = f"kernel({', '.join(values)}{', **attrs' if order is None else ''})"
+    source += "".join(_UNWRAP.format(i=i, inputs=inputs) for i in places) + _RUN.format(
+        inputs=inputs,
+        any_key=" or ".join(f"k{i}" for i in places),
+        call=f" {INFIX[op.eager]} ".join(values) if op.eager in INFIX else call,
+        record=" return output" if op.constant else _record(op, count, namespace),
+    )
+    exec(compile(source, f"{__file__} ({op.op_type})", "exec"), namespace)
+    return namespace["run"]  # type: ignore[no-any-return]
+
+
+def _record(op: Op, count: int, namespace: dict[str, Any]) -> str:
+    places = range(count)
     branches = []
     for number, needed in enumerate(filter(any, itertools.product((True, False), repeat=count))):
         plan = namespace[f"plan{number}"] = plan_for(op, needed, None)
-        if plan.users or plan.reads_shapes:
-            return lambda *_: False
-        test = " and ".join(f"p{i} > 0" if wanted else f"not p{i}" for i, wanted in enumerate(needed))
-        branches.append(f"if {test}:\n        plan, saved = plan{number}, {_saved(plan.kept)}")
-    source = _NOTE.format(
-        count=count,
-        names=", ".join(f"x{i}" for i in range(count)),
-        find="".join(_FIND.format(i=i) for i in range(count)),
-        branches="\n    el".join(branches),
-        any_parent=" or ".join(f"p{i}" for i in range(count)),
-        parents=", ".join(f"p{i}" for i in range(count)),
+        if plan.users:  # it has no formulas
+            return " pass"
+        test = " and ".join(f"p{i} > 0" if wanted else _CONSTANT.format(i=i) for i, wanted in enumerate(needed))
+        branches.append(f"if {test}:\n                plan, saved = plan{number}, {_saved(plan)}")
+    return _RECORD.format(
+        parents="; ".join(f"p{i} = nodes.get(k{i}, 0)" for i in places),
+        branches="\n            el".join(branches),
+        all_constant=" and ".join(_CONSTANT.format(i=i) for i in places),
+        parent_names=", ".join(f"p{i}" for i in places),
     )
-    exec(compile(source, f"{__file__} ({op.op_type})", "exec"), namespace)
-    return namespace["note"]  # type: ignore[no-any-return]
 
 
-def _saved(kept: Sequence[int]) -> str:
-    items = ["result" if p == OUTPUT else _KEEP.format(i=p).replace("keep(", "trace.keep(") for p in kept]
+def _saved(plan: Plan) -> str:
+    items = ["result" if position == OUTPUT else _KEEP.format(i=position) for position in plan.kept]
+    if plan.reads_shapes:
+        shapes = [f"getattr(a{i}, 'shape', ())" for i in range(plan.count)]
+        items.append(f"[{', '.join(shapes)}]")
     return f"({', '.join(items)},)" if items else "None"
 
 
-dispatch.note_writers.append(write_note)
+dispatch.writers.append(write_out)

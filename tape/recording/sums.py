@@ -8,7 +8,7 @@ import numpy as np
 
 from tape import ops
 from tape.dispatch import Op, overwrite
-from tape.gradients.partials import Masked, Partial, Scattered, Shape, expand, select, zeros
+from tape.gradients.partials import Masked, Negated, Partial, Scattered, Shape, expand, select, zeros
 from tape.graph import Index
 from tape.tensors import Array, Placed, Tensor, snapshot
 
@@ -100,6 +100,8 @@ def opened(gradient: Any) -> tuple[Array, Array]:
     """A value and its mask, which is ``None`` if nothing was discarded."""
     if isinstance(gradient, Masked):
         return gradient.value, gradient.mask
+    if isinstance(gradient, Negated):
+        return -gradient.value, None
     if isinstance(gradient, Pieces):
         gradient = gradient.buffer()
     if not isinstance(gradient, Buffer):

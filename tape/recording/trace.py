@@ -150,7 +150,7 @@ def as_tensors(entry: Entry, node: int, saved: Any, keys: dict[int, int]) -> Seq
     plan, parents = entry[:2]
     if type(saved) is tuple:
         known = [keys[node] if p == OUTPUT else keys.get(parents[p], 0) for p in plan.kept]
-        return list(map(_handle, saved, known))
+        return [*map(_handle, saved, known), *saved[len(known) :]]
     if type(saved) is not list:
         return saved  # type: ignore[no-any-return]
     count = len(plan.kept)
