@@ -55,9 +55,14 @@ class View:
             link = link.previous
         return found[::-1]
 
-    def replay(self, x: Array) -> Array:
+    def part(self) -> Callable[..., Array] | None:
+        """The op that takes the real or the imaginary part, if this is a view of one."""
+        return next((op for op, _, _ in self.steps() if op is ops.real or op is ops.imag), None)
+
+    def replay(self, x: Array, skipped: Any = None) -> Array:
         for op, inputs, attrs in self.steps():
-            x = op(x, *inputs, **attrs)
+            if op is not skipped:
+                x = op(x, *inputs, **attrs)
         return x
 
     def __call__(self) -> Array:
@@ -147,6 +152,11 @@ def write(target: Tensor, index: Index, arrays: Sequence[Array], value: Array, o
             raise TapeValueError("assignment destination is read-only. Write into a .copy() of it.")
         target = link.base
         index, arrays = _in_base(link, index, arrays)
+        if target.dtype.kind == "c" and (part := link.part()):
+            written = op(part(target), value, *arrays, index=index)
+            parts = (written, ops.imag(target)) if part is ops.real else (ops.real(target), written)
+            write(target, (...,), (), ops.complex(*parts))
+            return
     if target._link is not None:
         value, *arrays = (_detached(x, target) for x in (value, *arrays))
         _keep_watched_views(target)
@@ -167,7 +177,7 @@ def _in_base(link: View, index: Index, arrays: Sequence[Array]) -> tuple[Index, 
         return (...,), ()
     if base.positions is None:
         base.positions = np.arange(math.prod(shape)).reshape(shape)
-    flat = ops.getitem(link.replay(base.positions), *arrays, index=index)
+    flat = ops.getitem(link.replay(base.positions, skipped=ops.imag), *arrays, index=index)
     return (Slot.ARRAY,) * len(shape), unravel(flat, shape)
 
 
@@ -220,3 +230,22 @@ def is_scalar(x: Tensor) -> bool:
     """Whether NumPy would have an immutable scalar in place of ``x``."""
     data = x._data
     return not (data.shape or isinstance(data, np.ndarray) or type(x._link) is View)
+
+
+def base_of(x: Tensor) -> Tensor | None:
+    """The tensor that ``x`` is a view of, if any."""
+    return x._link.base if type(x._link) is View else None
+
+
+def is_writeable(x: Tensor) -> bool:
+    return type(x._link) is not View or x._link.writeable
+
+
+def overlap(x: Tensor, y: Tensor) -> bool:
+    """Whether a write to one tensor could change the other."""
+    bases = [t._link.base if type(t._link) is View else t for t in (x, y)]
+    if bases[0] is not bases[1]:
+        return False
+    positions = np.arange(bases[0].size).reshape(bases[0].shape)
+    seen = [t._link.replay(positions, skipped=ops.imag) if type(t._link) is View else positions for t in (x, y)]
+    return bool(np.any(np.isin(*seen)))

@@ -9,6 +9,7 @@
 5.0
 """
 
+import importlib as _importlib
 from typing import Any
 
 import numpy as _numpy
@@ -19,4 +20,8 @@ globals().update(_namespace.members())
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_numpy, name)
+    return _importlib.import_module(f"{__name__}.random") if name == "random" else getattr(_numpy, name)
+
+
+def __dir__() -> list[str]:
+    return dir(_numpy)

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tape import dispatch, ops
 from tape.dispatch import PLAIN_TYPES, as_operand
-from tape.errors import translate
+from tape.errors import TapeValueError, translate
 from tape.tensors import Array, Tensor
 
 Shape = tuple[int, ...]
@@ -56,6 +56,19 @@ def as_mask(x: Any) -> Array:
     """``x`` as an array of booleans."""
     x = as_array(x)
     return x if x.dtype.kind == "b" else x != 0
+
+
+def plain(x: Any) -> Any:
+    """The value of an argument that decides a shape, and so has no gradient to lose."""
+    return x.numpy()[()] if isinstance(x, Tensor) else x
+
+
+def reject(wrong: Array, message: str, error: type[Exception] = TapeValueError) -> None:
+    """Raise if any of ``wrong`` is true. Under ``vmap`` every example is checked."""
+    while isinstance(wrong, Tensor) and getattr(wrong._data, "depth", 0):
+        wrong = wrong._data.BATCHATTR
+    if np.any(wrong):
+        raise error(message)
 
 
 def common_dtype(*operands: Array) -> np.dtype[Any]:

@@ -1,6 +1,7 @@
 """Functions that make arrays. In ``tape.numpy`` they make tensors, so that anything can be written in."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ from tape import ops, placement, views
 from tape.creation import like
 from tape.dispatch import as_operand
 from tape.errors import TapeValueError, translate
-from tape.numpy._arguments import as_array, as_dtype, common_dtype, has_tensor, shape_of
+from tape.numpy._arguments import as_array, as_dtype, common_dtype, has_tensor, plain, reject, shape_of
 from tape.numpy._protocols import check_cast, constant, drop_in, implements
 from tape.numpy._shapes import memory_order, with_ndim
 from tape.tensors import Array, Tensor
@@ -170,9 +171,7 @@ def arange(
 ) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
-    values = np.arange(
-        *(x.numpy()[()] if isinstance(x, Tensor) else x for x in (start, stop, step)), dtype=dtype
-    )
+    values = np.arange(*map(plain, (start, stop, step)), dtype=dtype)
     if values.dtype.kind != "f" or not has_tensor([start, step]):
         return adopt(values, device)
     return _moved(as_dtype(start + np.arange(len(values)) * step, values.dtype), device)
@@ -218,10 +217,21 @@ def geomspace(
     start, stop = as_array(start), as_array(stop)
     inexact = np.result_type(start.dtype, stop.dtype, float, *[dtype] * (dtype is not None))
     start, stop = np.broadcast_arrays(as_dtype(start, inexact), as_dtype(stop, inexact))
-    if np.any((start == 0) | (stop == 0)):
-        raise TapeValueError("A geometric sequence cannot include zero.")
+    reject((start == 0) | (stop == 0), "A geometric sequence cannot include zero.")
     direction = np.sign(start)
     points = direction * logspace(np.log10(start / direction), np.log10(stop / direction), num, endpoint)
     counts = np.arange(num).reshape(num, *[1] * start.ndim)
     points = ops.where(counts == 0, start, ops.where((counts == num - 1) & endpoint, stop, points))
     return as_dtype(np.moveaxis(points, 0, axis), dtype)
+
+
+@implements(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
+    """An array of what an iterator yields, tensors included."""
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if not has_tensor(items) or len(items) < count:
+        return adopt(np.fromiter(items, dtype, count))
+    return array(items, np.dtype(dtype).base)
+
+
+implements(np.fromfunction)(lambda *args, **kwargs: np.fromfunction(*args, **kwargs))

@@ -132,9 +132,7 @@ def array_equiv(a1: Any, a2: Any) -> Any:
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
     x = as_array(x)
     if x.dtype.kind == "c":
-        result = (
-            nan_to_num(x.real, True, nan, posinf, neginf) + nan_to_num(x.imag, True, nan, posinf, neginf) * 1j
-        )
+        result = ops.complex(*(nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag)))
     elif x.dtype.kind in "biu":
         result = ops.copy(x)
     else:

@@ -11,11 +11,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tape import ops
 from tape.dispatch import Op, apply
 from tape.errors import TapeTypeError, TapeValueError
-from tape.numpy._arguments import along, as_array, as_dtype, axis_of, ghost, shape_of
+from tape.numpy._arguments import along, as_array, as_dtype, axis_of, ghost, plain, shape_of
 from tape.numpy._indexing import getitem
 from tape.numpy._protocols import check_cast, deliver, implements
 from tape.numpy._shapes import atleast_1d, atleast_2d, atleast_3d, flat, flat_or_axis, with_ndim
-from tape.tensors import Array, Tensor
+from tape.tensors import Array
 
 
 def _join(op: Op, arrays: list[Array], axis: int, out: Array, dtype: Any, casting: str) -> Array:
@@ -157,8 +157,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
     a, axis = flat_or_axis(a, axis)
     before, length, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     if np.ndim(repeats):
-        counts = repeats.numpy() if isinstance(repeats, Tensor) else repeats
-        return getitem(a, along(axis, np.arange(length).repeat(counts)))
+        return getitem(a, along(axis, np.arange(length).repeat(plain(repeats))))
     times = int(repeats)
     narrow, wide = (*before, length, 1, *after), (*before, length, times, *after)
     return _stretched(a, narrow, wide, (*before, length * times, *after))

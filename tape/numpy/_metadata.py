@@ -1,13 +1,15 @@
-"""Functions that look at shapes and dtypes, and never at values."""
+"""Functions that describe an array, and make none."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from tape import views
+from tape.context import Exit
 from tape.numpy._arguments import as_array, axes_of
 from tape.numpy._protocols import constant
-from tape.tensors import Tensor
+from tape.tensors import Tensor, read
 
 constant(np.shape)(lambda a: as_array(a).shape)
 constant(np.ndim)(lambda a: as_array(a).ndim)
@@ -35,3 +37,22 @@ for _function in (
     np.triu_indices_from,
 ):  # fmt: skip
     _on_stand_ins(_function)
+
+
+def _on_values(function: Any, how: Exit) -> None:
+    """Register a function that describes an array in Python's terms, which carry no gradient."""
+
+    @constant(function)
+    def version(*args: Any, **kwargs: Any) -> Any:
+        value = lambda x: read(x, how)[...] if isinstance(x, Tensor) else x
+        return function(*map(value, args), **{name: value(x) for name, x in kwargs.items()})
+
+
+_on_values(np.min_scalar_type, Exit.VALUE)
+for _function in (np.array2string, np.array_repr, np.array_str):
+    _on_values(_function, Exit.TEXT)
+
+
+@constant(np.shares_memory, np.may_share_memory)
+def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    return isinstance(a, Tensor) and isinstance(b, Tensor) and views.overlap(a, b)

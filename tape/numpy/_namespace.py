@@ -1,24 +1,21 @@
 """What ``tape.numpy`` has in place of NumPy's own names."""
 
+import importlib
 from typing import Any
 
 import numpy as np
 
 from tape import ops
-from tape.numpy import (  # noqa: F401 - they fill the table
-    _einsum,
-    _elementwise,
-    _joining,
-    _metadata,
-    _padding,
-    _selection,
-    _sorting,
-)
-from tape.numpy._creation import creating
+from tape.numpy import _applying, _creation, _lookalikes
 from tape.numpy._protocols import FUNCTIONS, drop_in
 from tape.numpy._ufuncs import Ufunc
 
-from tape.numpy import _methods  # isort: skip  # noqa: F401 - it needs the table filled
+# Importing a topic fills the table of functions. The methods of tensors are then made from the table.
+for _module in (
+    "bits", "calculus", "einsum", "elementwise", "joining", "metadata", "nan", "padding", "polynomials",
+    "quantiles", "scimath", "selection", "sorting", "statistics", "methods", "attributes",
+):  # fmt: skip
+    importlib.import_module(f"{__package__}._{_module}")
 
 _CREATING = {
     np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.copy, np.zeros, np.ones,
@@ -34,6 +31,17 @@ def members() -> dict[str, Any]:
     for name, member in vars(np).items():
         if name.startswith("_") or not callable(member) or not (member in FUNCTIONS or member in ops.UFUNCS):
             continue
-        make: Any = Ufunc if isinstance(member, np.ufunc) else creating if member in _CREATING else drop_in
+        make: Any = Ufunc if isinstance(member, np.ufunc) else _creation.creating if member in _CREATING else drop_in
         found[name] = made.setdefault(member, make(member))
-    return found
+    return found | {
+        "__array_namespace_info__": _lookalikes.NamespaceInfo,
+        "apply_along_axis": _applying.apply_along_axis,
+        "asarray_chkfinite": _lookalikes.asarray_chkfinite,
+        "c_": _lookalikes.Concatenator(np.c_),
+        "from_dlpack": _lookalikes.from_dlpack,
+        "fromiter": _creation.fromiter,
+        "isscalar": _lookalikes.isscalar,
+        "ndarray": _lookalikes.ndarray,
+        "r_": _lookalikes.Concatenator(np.r_),
+        "vectorize": _applying.vectorize,
+    }

@@ -10,6 +10,7 @@ from tape import nests, ops, views
 from tape.creation import like
 from tape.errors import TapeTypeError, TapeValueError, UnsupportedError, translate, user_line
 from tape.numpy._arguments import as_array, as_dtype, as_mask, has_tensor
+from tape.numpy._refused import reason_to_refuse
 from tape.tensors import Array, Tensor, is_tracked, leak, read
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -19,9 +20,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 CONSTANT: set[Any] = set()
 """The functions whose results have no gradient."""
-
-REFUSED: dict[Any, str] = {}
-"""The functions that take no recorded tensor, each with the reason."""
 
 _NO_RULE = "it has no gradient in Tape. Compose it from other functions, or wrap it with tape.register_op"
 
@@ -57,7 +55,7 @@ def on_plain_values(function: Any, name: str, args: Any, kwargs: Any, reason: st
         if is_tracked(x):
             raise UnsupportedError(
                 f"{name} at {user_line()} cannot take a value that is being recorded: "
-                f"{REFUSED.get(function, reason)}. Pass tape.stop_gradient(x) if no gradient should flow."
+                f"{reason_to_refuse(function) or reason}. Pass tape.stop_gradient(x) if no gradient should flow."
             )
         value = read(x).copy()
         if isinstance(value, np.ndarray):

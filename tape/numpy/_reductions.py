@@ -10,8 +10,8 @@ import numpy as np
 
 from tape import ops
 from tape.dispatch import Op, apply, as_operand
-from tape.errors import TapeTypeError, TapeValueError
-from tape.numpy._arguments import as_array, as_dtype, as_inexact, as_mask, axes_of
+from tape.errors import TapeError, TapeTypeError, TapeValueError
+from tape.numpy._arguments import as_array, as_dtype, as_inexact, as_mask, axes_of, reject
 from tape.numpy._protocols import constant, deliver, implements
 from tape.numpy._shapes import flat_or_axis
 from tape.tensors import Array, Tensor
@@ -189,6 +189,10 @@ def std(a: Any, axis: Any = None, dtype: Any = None, out: Array = None, *args: A
     return deliver(root_of(var(a, axis, dtype, None, *args, **options)), out)
 
 
+class _ZeroWeights(TapeError, ZeroDivisionError):
+    """NumPy raises ZeroDivisionError for them."""
+
+
 @implements(np.average)
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
@@ -201,9 +205,8 @@ def average(
         weights = weights_for(a, as_array(weights), axis)
         dtype = np.result_type(a.dtype, weights.dtype, *[float] * (a.dtype.kind in "biu"))
         total = sum(weights, axis, dtype, keepdims=keepdims)
+        reject(total == 0, "The weights of an average sum to zero.", _ZeroWeights)
         result = sum(as_dtype(a, dtype) * weights, axis, keepdims=keepdims) / total
-        if not isinstance(total, Tensor) and not total.all():
-            raise ZeroDivisionError("Weights sum to zero, can't be normalized")
     return (result, ops.copy(np.broadcast_to(total, result.shape))[()]) if returned else result
 
 

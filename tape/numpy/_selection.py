@@ -1,5 +1,6 @@
 """Functions that read, write, drop and insert elements at given positions."""
 
+import math
 import operator
 from typing import Any
 
@@ -9,7 +10,7 @@ from tape import ops, views
 from tape.creation import as_tensor
 from tape.dispatch import as_operand
 from tape.errors import TapeIndexError, TapeTypeError, TapeValueError
-from tape.numpy._arguments import along, as_array, as_dtype, as_mask, axis_of, common_dtype, on_axis
+from tape.numpy._arguments import along, as_array, as_dtype, as_mask, axis_of, common_dtype, on_axis, plain, reject, shape_of
 from tape.numpy._indexing import getitem
 from tape.numpy._protocols import constant, deliver, implements, store
 from tape.numpy._shapes import diagonal, flat, flat_or_axis, with_ndim
@@ -66,8 +67,7 @@ def choose(a: Any, choices: Any, out: Array = None, mode: str = "raise") -> Arra
     options = [*map(as_operand, choices)]
     dtype = common_dtype(*options)
     positions = _positions(a, len(options), mode)
-    if mode == "raise" and np.any((positions < 0) | (positions >= len(options))):
-        raise TapeValueError(f"The entries that choose takes must be from 0 to {len(options) - 1}.")
+    reject((positions < 0) | (positions >= len(options)), f"choose takes entries from 0 to {len(options) - 1}.")
     positions, *arrays = np.broadcast_arrays(positions, *(as_dtype(as_array(x), dtype) for x in options))
     return deliver(take_along_axis(np.stack(arrays), positions[None], 0)[0], out)
 
@@ -133,14 +133,10 @@ def fill_diagonal(a: Array, val: Any, wrap: bool = False) -> None:
     put(a, np.flatnonzero(marks), val)
 
 
-def _plain(index: Any) -> Any:
-    return index.numpy()[()] if isinstance(index, Tensor) else index
-
-
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     arr, axis = flat_or_axis(arr, axis)
-    return getitem(arr, along(axis, np.delete(np.arange(arr.shape[axis]), _plain(obj))))
+    return getitem(arr, along(axis, np.delete(np.arange(arr.shape[axis]), plain(obj))))
 
 
 @implements(np.insert)
@@ -149,13 +145,13 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
     values = as_dtype(as_array(values), arr.dtype)
     # NumPy arranges the positions of both arrays' elements.
     old, new = np.arange(arr.size).reshape(arr.shape), arr.size + np.arange(values.size).reshape(values.shape)
-    return getitem(np.concatenate([flat(arr), flat(values)]), np.insert(old, _plain(obj), new, axis))
+    return getitem(np.concatenate([flat(arr), flat(values)]), np.insert(old, plain(obj), new, axis))
 
 
 @implements(np.trim_zeros)
 def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Array:
     filt = as_array(filt)
-    kept, positions = _plain(as_mask(filt)), np.arange(filt.size).reshape(filt.shape)
+    kept, positions = plain(as_mask(filt)), np.arange(filt.size).reshape(filt.shape)
     trimmed = np.trim_zeros(np.where(kept, positions + 1, 0), trim, axis)  # type: ignore[call-overload]
     if trimmed.any():  # line the first element that is kept up with where it was
         corner = np.argwhere(kept)[0] - np.argwhere(trimmed)[0]
@@ -207,3 +203,30 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 def argwhere(a: Any) -> Array:
     a = as_array(a)
     return np.stack(nonzero(with_ndim(a, 1)), 1)[:, : a.ndim]
+
+
+@constant(np.ix_)
+def ix_(*args: Any) -> tuple[Array, ...]:
+    vectors = [as_array(x) if np.size(x) else np.zeros(0, np.intp) for x in args]
+    if any(x.ndim != 1 for x in vectors):
+        raise TapeValueError("ix_ takes vectors.")
+    return tuple(on_axis(ops.nonzero(x) if x.dtype == bool else x, i, len(args)) for i, x in enumerate(vectors))
+
+
+@constant(np.unravel_index)
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
+    shape, step = shape_of(shape), -1 if order == "F" else 1
+    positions = _positions(indices, 0, "raise")
+    reject((positions < 0) | (positions >= math.prod(shape)), f"An index is out of bounds for shape {shape}.")
+    return tuple(views.unravel(positions + 0, shape[::step])[: len(shape)][::step])
+
+
+@constant(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+    dims, result = shape_of(dims), 0
+    modes = [mode] * len(dims) if isinstance(mode, str) else mode
+    for indices, length, how in [*zip(multi_index, dims, modes, strict=True)][:: -1 if order == "F" else 1]:
+        positions = _positions(indices, length, how)
+        reject((positions < 0) | (positions >= length), f"An index is out of bounds for shape {dims}.")
+        result = result * length + positions
+    return result

@@ -8,7 +8,7 @@ import numpy as np
 from tape import ops
 from tape.errors import TapeTypeError, TapeValueError
 from tape.graph import Slot
-from tape.numpy._arguments import along, as_array, as_dtype, axis_of, on_axis, shape_of
+from tape.numpy._arguments import along, as_array, as_dtype, axis_of, on_axis, reject, shape_of
 from tape.numpy._indexing import getitem
 from tape.numpy._protocols import constant, implements
 from tape.numpy._shapes import flat, flat_or_axis
@@ -84,11 +84,10 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Array:
     if x.dtype.kind == "c":
         raise TapeTypeError("digitize takes real values.")
     side = "left" if right else "right"
-    if np.all(bins[1:] >= bins[:-1]):
-        return searchsorted(bins, x, side)
-    if not np.all(bins[1:] <= bins[:-1]):
-        raise TapeValueError("The bins of digitize must only rise or only fall.")
-    return len(bins) - searchsorted(bins[::-1], x, side)
+    rising = np.all(bins[1:] >= bins[:-1])
+    reject(~(rising | np.all(bins[1:] <= bins[:-1])), "The bins of digitize must only rise or only fall.")
+    places = searchsorted(ops.where(rising, bins, bins[::-1]), x, side)
+    return ops.where(rising, places, len(bins) - places)[()]
 
 
 @constant(np.isin)
@@ -126,14 +125,31 @@ def unique(
     return (values, *wanted) if wanted else values
 
 
+def _vanishing(x: Array) -> Array:
+    """Zeros that have the derivative of ``x``."""
+    finite = ops.where(np.isfinite(x), x, 0)
+    return finite - ops.stop_gradient(finite)
+
+
 def _shared(items: Array, axis: int, index: Array, inverse: Array, counts: Array) -> Array:
     """The items at ``index``, with the gradient of each split evenly among its duplicates."""
     values = getitem(ops.stop_gradient(items), along(axis, index))
     if items.dtype.kind in "biu":
         return values
-    finite = ops.where(np.isfinite(items), items, 0)
-    zeros = (finite - ops.stop_gradient(finite)) / on_axis(getitem(counts, inverse), axis, items.ndim)
-    return ops.add_at(values, as_dtype(zeros, items.dtype), inverse, index=along(axis, Slot.ARRAY))
+    shares = as_dtype(_vanishing(items) / on_axis(getitem(counts, inverse), axis, items.ndim), items.dtype)
+    return ops.add_at(values, shares, inverse, index=along(axis, Slot.ARRAY))
+
+
+def shared_among_ties(rows: Array) -> Array:
+    """A matrix with sorted rows as it is, but with each gradient split evenly over its run of equal values."""
+    if rows.dtype.kind in "biu":
+        return rows
+    starts = np.concatenate([np.ones((len(rows), 1), bool), rows[:, 1:] != rows[:, :-1]], 1)
+    runs = (starts.cumsum() - 1).reshape(rows.shape)
+    totals, counts = (
+        ops.add_at(np.zeros(rows.size, rows.dtype), x, runs, index=(Slot.ARRAY,)) for x in (_vanishing(rows), 1)
+    )
+    return ops.stop_gradient(rows) + getitem(totals, runs) / getitem(counts, runs)
 
 
 def _unique_with(function: Any, *flags: bool) -> None:

@@ -1,6 +1,6 @@
 """The primitives. Everything else in Tape is composed of these."""
 
-from tape.ops.elementwise import UFUNCS, astype, frexp, identity, imag, real, stop_gradient, tanh_slope, where
+from tape.ops.elementwise import UFUNCS, astype, complex, frexp, identity, imag, real, stop_gradient, tanh_slope, where
 from tape.ops.indexing import add_at, getitem, nonzero, setitem
 from tape.ops.linalg import matmul, slogdet, solve
 from tape.ops.reductions import all, any, argmax, argmin, cumprod, cumsum, max, min, prod, sum
@@ -11,5 +11,5 @@ __all__ = [
     "UFUNCS", "add_at", "all", "any", "argmax", "argmin", "astype", "broadcast_to", "concatenate", "copy",
     "cumsum", "getitem", "identity", "imag", "matmul", "max", "min", "nonzero", "prod", "real", "reshape",
     "setitem", "slogdet", "solve", "stack", "stop_gradient", "sum", "tanh_slope", "transpose", "where",
-    "argpartition", "argsort", "cumprod", "frexp", "searchsorted",
+    "argpartition", "argsort", "complex", "cumprod", "frexp", "searchsorted",
 ]  # fmt: skip

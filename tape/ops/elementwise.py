@@ -50,3 +50,13 @@ stop_gradient = Op("stop_gradient", lambda x: x, Family.ELEMENTWISE, constant=Tr
 # tanh's derivative. The usual 1 - tanh(x)**2 has lost every digit by x = 19.
 tanh_slope = Op("tanh_slope", numpy_kernels.tanh_slope, Family.ELEMENTWISE)
 frexp = Op("frexp", lambda x: np.frexp(x), Family.ELEMENTWISE, constant=True)
+
+
+def _complex(x: Any, y: Any) -> Any:
+    result = np.empty(np.broadcast(x, y).shape, np.result_type(x, y, 1j))
+    result.real, result.imag = x, y
+    return result[()]
+
+
+# x + y * 1j would spoil the real part where y is not finite.
+complex = Op("complex", _complex, Family.ELEMENTWISE, "x y", linear=True)
