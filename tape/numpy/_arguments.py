@@ -66,7 +66,7 @@ def plain(x: Any) -> Any:
 def reject(wrong: Array, message: str, error: type[Exception] = TapeValueError) -> None:
     """Raise if any of ``wrong`` is true. Under ``vmap`` every example is checked."""
     while isinstance(wrong, Tensor) and getattr(wrong._data, "depth", 0):
-        wrong = wrong._data.BATCHATTR
+        wrong = wrong._data.whole
     if np.any(wrong):
         raise error(message)
 

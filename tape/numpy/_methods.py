@@ -9,6 +9,7 @@ from tape import ops, placement, views
 from tape.dispatch import entry_point
 from tape.errors import TapeTypeError, translate
 from tape.numpy import _creation, _elementwise, _indexing, _shapes
+from tape.numpy._foreign import Labelled, labelled_operator
 from tape.numpy._protocols import FUNCTIONS, recover, store
 from tape.tensors import Array, Tensor
 from tape.variables import Variable
@@ -123,6 +124,12 @@ for _name in _SAME_AS_FUNCTIONS:
     install(_name, _from_function(getattr(np, _name)))
 for _method in (reshape, transpose, copy, flatten, fill, sort, partition, compress, conjugate):
     install(_method.__name__, _method)
+
+for _name in [*_ARITHMETIC, *_COMPARISONS, *_UNARY, *(f"r{name}" for name in _ARITHMETIC)]:
+    _operator = labelled_operator(getattr(Tensor, f"__{_name}__"), f"__{_name}__")
+    setattr(Labelled, f"__{_name}__", _operator)
+    if _name in _ARITHMETIC:  # Python lets a subclass on the right go first, but Labelled is not a Variable
+        setattr(Variable, f"__{_name}__", _operator)
 
 install("conj", conjugate)
 install("to_device", placement.to_device)

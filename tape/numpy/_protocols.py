@@ -8,7 +8,7 @@ import numpy as np
 
 from tape import nests, ops, views
 from tape.creation import like
-from tape.errors import TapeTypeError, TapeValueError, UnsupportedError, translate, user_line
+from tape.errors import NotNumericError, TapeTypeError, TapeValueError, UnsupportedError, translate, user_line
 from tape.numpy._arguments import as_array, as_dtype, as_mask, has_tensor
 from tape.numpy._refused import reason_to_refuse
 from tape.tensors import Array, Tensor, is_tracked, leak, read
@@ -21,6 +21,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 CONSTANT: set[Any] = set()
 """The functions whose results have no gradient."""
 
+NOT_NUMERIC = "only arrays of numbers carry a gradient"
 _NO_RULE = "it has no gradient in Tape. Compose it from other functions, or wrap it with tape.register_op"
 
 
@@ -69,10 +70,10 @@ def on_plain_values(function: Any, name: str, args: Any, kwargs: Any, reason: st
 def recover(error: Exception, function: Any, args: Any, kwargs: Any) -> Any:
     """Deal with an error from Tape's version of ``function``. Strings, dates and objects are NumPy's job."""
     name = name_of(function)
-    if not str(error).startswith("Tensors hold numbers"):
+    if not isinstance(error, NotNumericError):
         raise translate(error, name) from error.__cause__
     try:
-        return on_plain_values(function, name, args, kwargs, "only arrays of numbers carry a gradient")
+        return on_plain_values(function, name, args, kwargs, NOT_NUMERIC)
     except Exception as second:
         raise translate(second, name) from None
 

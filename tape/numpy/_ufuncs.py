@@ -9,9 +9,11 @@ from tape import ops, registry
 from tape.dispatch import as_operand, entry_point
 from tape.errors import TapeTypeError
 from tape.numpy._arguments import as_array, as_dtype, as_mask, has_tensor
+from tape.numpy._foreign import Labelled, with_labels
 from tape.numpy._protocols import FUNCTIONS, check_cast, implements, name_of, on_plain_values, recover, store
 from tape.numpy._ufunc_methods import METHODS
 from tape.tensors import Array, Tensor
+from tape.variables import Variable
 
 _versions: dict[np.ufunc, Callable[..., Any]] = {}
 
@@ -89,9 +91,13 @@ def _array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: A
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return on_plain_values(function, name_of(ufunc), inputs, kwargs)
     try:
-        if method == "__call__":
-            return _call(ufunc, *inputs, **kwargs) if kwargs else version(*inputs)
-        return METHODS[method](ufunc, *inputs, **kwargs)
+        if method != "__call__":
+            return METHODS[method](ufunc, *inputs, **kwargs)
+        if kwargs:
+            return _call(ufunc, *inputs, **kwargs)
+        if type(inputs[0]) is Labelled or type(inputs[-1]) is Labelled:
+            return with_labels(version, inputs, ufunc is np.matmul)
+        return version(*inputs)
     except Exception as error:
         return recover(error, ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
 
@@ -111,10 +117,14 @@ class Ufunc(staticmethod):  # type: ignore[type-arg]
 
     def __init__(self, ufunc: np.ufunc) -> None:
         version, count = version_of(ufunc), ufunc.nin
+        direct = (Tensor, Variable) if version and ufunc not in FUNCTIONS else ()
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not kwargs and len(args) == count and isinstance(args[0], Tensor) and version:
-                return version(*args)
+            if not kwargs and len(args) == count:
+                if type(args[0]) in direct and type(args[-1]) is not Labelled:
+                    return version(*args)  # type: ignore[misc]
+                if has_tensor(args):
+                    return _array_ufunc(None, ufunc, "__call__", *args)
             return ufunc(*map(_stacked, args[:count]), *args[count:], **kwargs)
 
         super().__init__(call)
