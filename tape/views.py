@@ -247,5 +247,7 @@ def overlap(x: Tensor, y: Tensor) -> bool:
     if bases[0] is not bases[1]:
         return False
     positions = np.arange(bases[0].size).reshape(bases[0].shape)
-    seen = [t._link.replay(positions, skipped=ops.imag) if type(t._link) is View else positions for t in (x, y)]
+    seen = [
+        t._link.replay(positions, skipped=ops.imag) if type(t._link) is View else positions for t in (x, y)
+    ]
     return bool(np.any(np.isin(*seen)))

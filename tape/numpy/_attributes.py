@@ -98,7 +98,9 @@ def _exported(x: Tensor, action: str) -> Any:
 
 
 def _on_bytes(name: str) -> property:
-    return property(lambda x: getattr(_exported(x, f"Using .{name}"), name), doc=f"``ndarray.{name}``, read-only.")
+    return property(
+        lambda x: getattr(_exported(x, f"Using .{name}"), name), doc=f"``ndarray.{name}``, read-only."
+    )
 
 
 def _unsupported(name: str, fix: str) -> Any:
@@ -144,7 +146,9 @@ def _round(x: Tensor, ndigits: int | None = None) -> Any:
 def _hash(x: Tensor) -> int:
     """Scalars cannot be written to, so they hash by value as NumPy's do."""
     if not views.is_scalar(x):
-        raise TapeTypeError("A tensor that can be written to is unhashable. Use tuple(x.tolist()) as the key.")
+        raise TapeTypeError(
+            "A tensor that can be written to is unhashable. Use tuple(x.tolist()) as the key."
+        )
     return hash(leak(x, "Hashing", "tensor.item()"))
 
 

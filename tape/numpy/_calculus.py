@@ -55,20 +55,27 @@ def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
         raise TapeValueError(f"gradient needs {edge_order + 1} points along each axis, not {f.shape[axis]}.")
     if np.shape(spacing) not in ((), (f.shape[axis],)):
         raise TapeValueError("A spacing must be a scalar, or the coordinate of each point along its axis.")
-    uneven = np.ndim(spacing)
-    widths = on_axis(diff(as_inexact(spacing)), axis, f.ndim) if uneven else spacing
-    slopes = diff(f, axis=axis) / widths
-    left, right = _part(slopes, axis, None, -1), _part(slopes, axis, 1, None)
-    # The parabola through three points turns from one slope to the next in proportion to the widths.
-    share = first_share = last_share = 0.5
-    if uneven:
+    widths = on_axis(diff(as_inexact(spacing)), axis, f.ndim) if np.ndim(spacing) else spacing
+    if np.ndim(spacing):
+        # The parabola through three points turns from one slope to the next in proportion to the widths.
+        slopes = diff(f, axis=axis) / widths
         share = _part(widths, axis, None, -1) / (_part(widths, axis, None, -1) + _part(widths, axis, 1, None))
+        inner = (1 - share) * _part(slopes, axis, None, -1) + share * _part(slopes, axis, 1, None)
+        starting, ending = _part(slopes, axis, None, 2), _part(slopes, axis, -2, None)
         first_share, last_share = _part(share, axis, None, 1), 1 - _part(share, axis, -1, None)
-    first, last = _part(slopes, axis, None, 1), _part(slopes, axis, -1, None)
+    else:
+        inner = (_part(f, axis, 2, None) - _part(f, axis, None, -2)) / (2.0 * spacing)
+        starting, ending = (
+            diff(_part(f, axis, *end), axis=axis) / spacing for end in ((None, 3), (-3, None))
+        )
+        first_share = last_share = 0.5
+    first, last = _part(starting, axis, None, 1), _part(ending, axis, -1, None)
     if edge_order == 2:
-        first = first - first_share * (_part(slopes, axis, 1, 2) - first)
-        last = last + last_share * (last - _part(slopes, axis, -2, -1))
-    return as_dtype(np.concatenate([first, (1 - share) * left + share * right, last], axis), f.dtype)
+        first, last = (
+            first - first_share * diff(starting, axis=axis),
+            last + last_share * diff(ending, axis=axis),
+        )
+    return as_dtype(np.concatenate([first, inner, last], axis), f.dtype)
 
 
 @implements(np.gradient)
@@ -131,7 +138,9 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
 def _vectors(a: Any, v: Any, mode: Any) -> tuple[Array, Array]:
     a, v = with_ndim(as_array(a), 1), with_ndim(as_array(v), 1)
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
-        raise TapeValueError(f"Need two vectors that are not empty, but the shapes are {a.shape} and {v.shape}.")
+        raise TapeValueError(
+            f"Need two vectors that are not empty, but the shapes are {a.shape} and {v.shape}."
+        )
     if mode not in ("full", "same", "valid"):
         raise TapeValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}.")
     return a, v

@@ -31,7 +31,9 @@ def members() -> dict[str, Any]:
     for name, member in vars(np).items():
         if name.startswith("_") or not callable(member) or not (member in FUNCTIONS or member in ops.UFUNCS):
             continue
-        make: Any = Ufunc if isinstance(member, np.ufunc) else _creation.creating if member in _CREATING else drop_in
+        make: Any = (
+            Ufunc if isinstance(member, np.ufunc) else _creation.creating if member in _CREATING else drop_in
+        )
         found[name] = made.setdefault(member, make(member))
     return found | {
         "__array_namespace_info__": _lookalikes.NamespaceInfo,

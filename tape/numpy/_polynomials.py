@@ -140,7 +140,9 @@ def polyfit(
 ) -> Any:
     x, y, terms = as_array(x) + 0.0, as_array(y) + 0.0, _order(deg) + 1
     if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(y) != len(x):
-        raise TapeTypeError(f"polyfit needs a row of y for each x, but the shapes are {x.shape} and {y.shape}.")
+        raise TapeTypeError(
+            f"polyfit needs a row of y for each x, but the shapes are {x.shape} and {y.shape}."
+        )
     rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
     design = vander(x, terms)
     if w is not None:

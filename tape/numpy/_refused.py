@@ -12,7 +12,9 @@ _RECORDS = "tensors have no named fields"
 _BY_FUNCTION: dict[Any, str] = {
     **dict.fromkeys([np.save, np.savez, np.savez_compressed, np.savetxt, np.loadtxt, np.genfromtxt], _FILES),
     **dict.fromkeys([np.frombuffer, np.fromfile, np.fromstring], _FILES),
-    **dict.fromkeys([np.busday_count, np.busday_offset, np.is_busday, np.datetime_as_string, np.isnat], _DATES),
+    **dict.fromkeys(
+        [np.busday_count, np.busday_offset, np.is_busday, np.datetime_as_string, np.isnat], _DATES
+    ),
 }
 _BY_MODULE = {"numpy.lib.recfunctions": _RECORDS, "numpy.strings": _STRINGS, "numpy.char": _STRINGS}
 

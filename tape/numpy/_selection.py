@@ -10,7 +10,18 @@ from tape import ops, views
 from tape.creation import as_tensor
 from tape.dispatch import as_operand
 from tape.errors import TapeIndexError, TapeTypeError, TapeValueError
-from tape.numpy._arguments import along, as_array, as_dtype, as_mask, axis_of, common_dtype, on_axis, plain, reject, shape_of
+from tape.numpy._arguments import (
+    along,
+    as_array,
+    as_dtype,
+    as_mask,
+    axis_of,
+    common_dtype,
+    on_axis,
+    plain,
+    reject,
+    shape_of,
+)
 from tape.numpy._indexing import getitem
 from tape.numpy._protocols import constant, deliver, implements, store
 from tape.numpy._shapes import diagonal, flat, flat_or_axis, with_ndim
@@ -67,7 +78,9 @@ def choose(a: Any, choices: Any, out: Array = None, mode: str = "raise") -> Arra
     options = [*map(as_operand, choices)]
     dtype = common_dtype(*options)
     positions = _positions(a, len(options), mode)
-    reject((positions < 0) | (positions >= len(options)), f"choose takes entries from 0 to {len(options) - 1}.")
+    reject(
+        (positions < 0) | (positions >= len(options)), f"choose takes entries from 0 to {len(options) - 1}."
+    )
     positions, *arrays = np.broadcast_arrays(positions, *(as_dtype(as_array(x), dtype) for x in options))
     return deliver(take_along_axis(np.stack(arrays), positions[None], 0)[0], out)
 
@@ -210,7 +223,9 @@ def ix_(*args: Any) -> tuple[Array, ...]:
     vectors = [as_array(x) if np.size(x) else np.zeros(0, np.intp) for x in args]
     if any(x.ndim != 1 for x in vectors):
         raise TapeValueError("ix_ takes vectors.")
-    return tuple(on_axis(ops.nonzero(x) if x.dtype == bool else x, i, len(args)) for i, x in enumerate(vectors))
+    return tuple(
+        on_axis(ops.nonzero(x) if x.dtype == bool else x, i, len(args)) for i, x in enumerate(vectors)
+    )
 
 
 @constant(np.unravel_index)

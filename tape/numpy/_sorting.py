@@ -75,6 +75,8 @@ def lexsort(keys: Any, axis: int = -1) -> Array:
 @constant(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
     a = as_array(a)
+    if a.ndim != 1:
+        raise TapeValueError(f"searchsorted looks in a vector, not in shape {a.shape}.")
     return ops.searchsorted(a if sorter is None else getitem(a, sorter), as_array(v), side=side)
 
 
@@ -147,7 +149,8 @@ def shared_among_ties(rows: Array) -> Array:
     starts = np.concatenate([np.ones((len(rows), 1), bool), rows[:, 1:] != rows[:, :-1]], 1)
     runs = (starts.cumsum() - 1).reshape(rows.shape)
     totals, counts = (
-        ops.add_at(np.zeros(rows.size, rows.dtype), x, runs, index=(Slot.ARRAY,)) for x in (_vanishing(rows), 1)
+        ops.add_at(np.zeros(rows.size, rows.dtype), x, runs, index=(Slot.ARRAY,))
+        for x in (_vanishing(rows), 1)
     )
     return ops.stop_gradient(rows) + getitem(totals, runs) / getitem(counts, runs)
 

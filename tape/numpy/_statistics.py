@@ -22,7 +22,9 @@ from tape.tensors import Array
 def _observation_weights(weights: Any, count: int, name: str) -> Array:
     weights = as_dtype(as_array(weights), float)
     if weights.shape != (count,):
-        raise TapeValueError(f"{name} needs one weight for each of {count} observations, not {weights.shape}.")
+        raise TapeValueError(
+            f"{name} needs one weight for each of {count} observations, not {weights.shape}."
+        )
     reject(weights < 0, f"{name} cannot be negative.")
     return weights
 
@@ -66,7 +68,9 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
 
 def _totals(positions: Array, weights: Array, length: int) -> Array:
     dtype = np.intp if weights is None else weights.dtype
-    return ops.add_at(np.zeros(length, dtype), 1 if weights is None else weights, positions, index=(Slot.ARRAY,))
+    return ops.add_at(
+        np.zeros(length, dtype), 1 if weights is None else weights, positions, index=(Slot.ARRAY,)
+    )
 
 
 @implements(np.bincount)
@@ -124,7 +128,9 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
 
 
 @implements(np.histogramdd)
-def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
     columns = [*sample.T] if getattr(sample, "ndim", 0) == 2 else [*with_ndim(as_array(sample), 2)]
     bins = bins if np.iterable(bins) else [bins] * len(columns)
     ranges = [None] * len(columns) if range is None else range

@@ -1,6 +1,17 @@
 """The primitives. Everything else in Tape is composed of these."""
 
-from tape.ops.elementwise import UFUNCS, astype, complex, frexp, identity, imag, real, stop_gradient, tanh_slope, where
+from tape.ops.elementwise import (
+    UFUNCS,
+    astype,
+    complex,
+    frexp,
+    identity,
+    imag,
+    real,
+    stop_gradient,
+    tanh_slope,
+    where,
+)
 from tape.ops.indexing import add_at, getitem, nonzero, setitem
 from tape.ops.linalg import matmul, slogdet, solve
 from tape.ops.reductions import all, any, argmax, argmin, cumprod, cumsum, max, min, prod, sum

@@ -41,7 +41,7 @@ UFUNCS[np.multiply].eager = operator.mul
 UFUNCS[np.divide].eager = operator.truediv
 UFUNCS[np.negative].eager = operator.neg
 
-where = Op("where", np.where, Family.ELEMENTWISE, "condition x y", linear=True)
+where = Op("where", numpy_kernels.where, Family.ELEMENTWISE, "condition x y", linear=True)
 astype = Op("astype", numpy_kernels.astype, Family.ELEMENTWISE, linear=True)
 real = Op("real", np.real, Family.ELEMENTWISE, linear=True)
 imag = Op("imag", np.imag, Family.ELEMENTWISE, linear=True)

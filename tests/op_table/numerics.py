@@ -55,7 +55,7 @@ ROWS = [
         "weighted quantile": lambda x: np.quantile(x, [0, 0.4, 1], 1, method="inverted_cdf", weights=[0, 1, 2, 1]),
         "sort": lambda x: (np.sort(x), np.sort(x, 0), np.sort(x, None), np.argsort(x, stable=True), np.sort_complex(x)),
         "partition": lambda x: (np.partition(x, 2)[:, 2], np.partition(x, [0, 1], 0), np.sort(np.partition(x, 1)[:, :2])),
-        "lexsort": lambda x: (np.lexsort(x), np.lexsort([x, x > 0], 0)),
+        "lexsort": lambda x: (np.lexsort(x), np.lexsort((x, x > 0), 0)),
         "searching": lambda x: (np.searchsorted(GRID, x, "right"), np.digitize(x, GRID[::-1]), np.isin(x, x[0]), np.sort(x[0]).searchsorted(x)),
         "diff": lambda x: (np.diff(x), np.diff(x, 2, 0, prepend=1), np.diff(x > 0), np.ediff1d(x, x[0], x[1, 1])),
         "gradient": lambda x: (*np.gradient(x), *np.gradient(x, 0.5, GRID[:4], edge_order=2), np.gradient(x, GRID[:3], axis=0)),
