@@ -21,7 +21,7 @@ for _op in (np.deg2rad, np.radians):
 for _op in (np.rad2deg, np.degrees):
     define(_op, lambda g: g * (180 / math.pi))
 define(ops.imag, lambda g: g * -1j)
-define(ops.complex, lambda g: ops.real(g), lambda g: -ops.imag(g))
+define(ops.complex, lambda g: g, lambda g: g * 1j)
 define(np.conjugate, lambda g: np.conjugate(g))
 
 define(np.negative, lambda g: -g)
