@@ -13,8 +13,9 @@ import numpy as np
 
 from tape.backends.recycling import recycling_for
 from tape.context import local
-from tape.dispatch import Op, offer
-from tape.gradients.rules import define_joint
+from tape.dispatch import Family, Op, offer
+from tape.gradients.partials import expand
+from tape.gradients.rules import define, define_joint
 from tape.recording.gradient_tape import GradientTape
 from tape.tensors import Array, Tensor, wrap
 from tape.transforms.reverse import vjp
@@ -31,42 +32,54 @@ class Fused:
         formula: Gives the result, followed by the intermediate arrays that ``backward`` reads.
         backward: Takes ``(g, needed, *inputs, *intermediates, **options)`` as ndarrays, and gives the
             gradient of each input that is ``needed``.
-        forward: A faster equal of ``formula`` for ndarrays.
+        forward: A faster equal of ``formula`` for ndarrays. It may return ``()`` to decline a call.
+        elementwise: The layer has one input and acts on each element alone, so a mask can pass through it.
+        floats: How many of the inputs are floating-point arrays, if not all. The others are indices or masks.
     """
 
     def __init__(
-        self, name: str, formula: Formula, backward: Formula, forward: Formula | None = None
+        self,
+        name: str,
+        formula: Formula,
+        backward: Formula,
+        forward: Formula | None = None,
+        elementwise: bool = False,
+        floats: int | None = None,
     ) -> None:
         self.formula = formula
+        self.floats = floats
         self.backward = backward
         self.forward = forward or formula
-        self.op = Op(f"nn.{name}", self._kernel, inputs="*values")
-        define_joint(
-            self.op, lambda g, values, needed, count, options: self._rule(g, values, needed, count, options)
+        self.op = Op(
+            f"nn.{name}", self._kernel, Family.ELEMENTWISE if elementwise else Family.GENERAL, "*values"
         )
+        rule = self._rule
+        if elementwise:
+            define(
+                self.op,
+                lambda g, values, shape, options: rule(expand(g, shape), values, [True], 1, options)[0],
+            )
+        else:
+            define_joint(
+                self.op, lambda g, values, needed, count, options: rule(g, values, needed, count, options)
+            )
 
     def __call__(self, *inputs: Array, **options: Any) -> Array:
-        context = local.context
-        recorders = context.recorders
         values = [x._data if isinstance(x, Tensor) else x for x in inputs]
-        dtype = values[0].dtype
-        if (
-            dtype not in _DTYPES
-            or not all(x is None or (type(x) is np.ndarray and x.size and x.dtype == dtype) for x in values)
-            or (recorders and (len(recorders) > 1 or not isinstance(recorders[0], GradientTape)))
-            or context.overrides
-        ):
+        results: tuple[Array, ...] = ()
+        if _may_fuse(values, self.floats):
+            with recycling_for(values[0].nbytes):
+                results = self.forward(*values, **options)
+        if not results:
             return self.formula(*inputs, **options)[0]
-        with recycling_for(values[0].nbytes):
-            result, *kept = self.forward(*values, **options)
         if not any(isinstance(x, Tensor) for x in inputs):
-            return result
-        output = wrap(result)
-        offer(self.op, (*inputs, *map(wrap, kept)), {"count": len(inputs), "options": options}, output)
+            return results[0]
+        output, *kept = map(wrap, results)
+        offer(self.op, (*inputs, *kept), {"count": len(inputs), "options": options}, output)
         return output
 
     def _kernel(self, *values: Array, count: int, options: dict[str, Any]) -> Array:
-        return self.forward(*values[:count], **options)[0]
+        return self.formula(*values[:count], **options)[0]
 
     def _rule(
         self, g: Array, values: list[Array], needed: list[bool], count: int, options: Any
@@ -79,6 +92,15 @@ class Fused:
         result = lambda given: self.formula(*(given.get(i, values[i]) for i in range(count)), **options)[0]
         (found,) = vjp(result, wanted)[1](g)
         return [found.get(place) for place in range(len(values))]
+
+
+def _may_fuse(values: Sequence[Any], floats: int | None) -> bool:
+    context, dtype = local.context, values[0].dtype
+    recorders = context.recorders
+    if context.overrides or len(recorders) > 1 or (recorders and not isinstance(recorders[0], GradientTape)):
+        return False
+    on_host = all(x is None or (type(x) is np.ndarray and x.size) for x in values)
+    return on_host and dtype in _DTYPES and all(x is None or x.dtype == dtype for x in values[:floats])
 
 
 def into(ufunc: np.ufunc, x: Array, *others: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 import optree
 
 from tape import nests
+from tape.random import Generator
 from tape.variables import Variable
 
 Steps = tuple[Any, ...]
@@ -15,8 +16,8 @@ def named_state(x: Any) -> dict[str, Variable] | None:
     """The variables of a module, an optimizer or a random generator. ``None`` for anything else."""
     if hasattr(type(x), "named_variables"):
         return x.named_variables()  # type: ignore[no-any-return]
-    if type(x).__module__ == "tape.random":
-        return {str(place): variable for place, variable in enumerate(x.variables)}
+    if isinstance(x, Generator):
+        return {str(variable.name): variable for variable in x.variables}
     return None
 
 

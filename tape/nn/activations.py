@@ -9,7 +9,7 @@ import tape
 from tape import ops
 from tape.errors import TapeValueError
 from tape.nn._checks import array
-from tape.nn._fusing import Fused
+from tape.nn._fusing import Fused, into
 from tape.tensors import Array
 
 
@@ -91,7 +91,7 @@ def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
 
 
 def _tanh_gate(x: Array, approximate: str) -> Array:
-    gate = np.tanh(x * _polynomial(np.square(x), _GATES[approximate]))
+    gate = into(np.tanh, into(np.multiply, _polynomial(np.square(x), _GATES[approximate]), x))
     gate *= 0.5
     gate += 0.5
     return gate
@@ -117,7 +117,7 @@ def _gelu_backward(g: Array, _: list[bool], x: Array, gate: Array, approximate: 
     slope = np.square(x)
     if approximate == "none":
         slope *= -0.5
-        slope = np.exp(slope)
+        slope = into(np.exp, slope)
         slope *= 1 / math.sqrt(2 * math.pi)
     else:
         linear, cubic = _GATES[approximate]
@@ -128,7 +128,7 @@ def _gelu_backward(g: Array, _: list[bool], x: Array, gate: Array, approximate: 
     return (slope,)
 
 
-_GELU = Fused("gelu", _gelu, _gelu_backward, _gelu_forward)
+_GELU = Fused("gelu", _gelu, _gelu_backward, _gelu_forward, elementwise=True)
 
 
 def below_peak(x: Array, dim: int) -> Array:

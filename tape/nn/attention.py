@@ -55,7 +55,7 @@ def scaled_dot_product_attention(
 
 
 def _attend(q: Array, k: Array, v: Array, bias: Array, kept: Array, scale: float) -> tuple[Array, ...]:
-    scores = (q * scale) @ k.mT
+    scores = (q * scale) @ k.mT.copy()  # BLAS is several times faster on small matrices in C order
     if bias is not None:
         scores = into(np.add, scores, bias)
     peak = ops.max(ops.stop_gradient(scores), axis=(scores.ndim - 1,), keepdims=True)
@@ -75,7 +75,7 @@ def _attend_backward(
     by_v = (weights if kept is None else weights * kept).mT @ g if needed[2] else None
     if not (needed[0] or needed[1] or needed[3]):
         return None, None, by_v
-    by_scores = g @ v.mT
+    by_scores = g @ v.mT.copy()
     if kept is not None:
         by_scores *= kept
     by_scores -= _row_sums(g * y)

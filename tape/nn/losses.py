@@ -6,8 +6,9 @@ import numpy as np
 
 from tape import ops
 from tape.errors import TapeValueError
-from tape.gradients.partials import cast
+from tape.gradients.partials import Masked, cast
 from tape.nn._checks import array, integers, pick, probability, shaped
+from tape.nn._fusing import Fused
 from tape.nn.activations import below_peak, log_softmax, logsigmoid
 from tape.tensors import Array, is_inexact
 
@@ -80,7 +81,12 @@ def cross_entropy(
     rows = _last(x, axis)
     if len(items) != 1:
         rows, labels = rows.reshape(math.prod(items), classes), labels.reshape(-1)
-    losses, counts = _against_labels(rows, labels, weight, ignore_index, smoothing)
+    counted = labels != ignore_index
+    labels = labels * counted
+    if weight is None and not smoothing and reduction in ("mean", "sum"):
+        total = _TOTAL(rows, labels, counted)
+        return total if reduction == "sum" else total / counted.astype(x.dtype).sum()
+    losses, counts = _against_labels(rows, labels, counted, weight, smoothing)
     return _reduced(losses.reshape(items) if reduction == "none" else losses, reduction, counts.sum())
 
 
@@ -95,11 +101,9 @@ def _against_shares(x: Array, shares: Array) -> Array:
 
 
 def _against_labels(
-    rows: Array, labels: Array, weight: Array, ignore_index: int, smoothing: float
+    rows: Array, labels: Array, counted: Array, weight: Array = None, smoothing: float = 0
 ) -> tuple[Array, Array]:
     """Each row's loss, and its weight in the mean."""
-    counted = labels != ignore_index
-    labels = labels * counted
     shifted = below_peak(rows, 1)
     log_total = np.log(np.exp(shifted).sum(1))
     losses = log_total - pick(shifted, np.arange(len(labels)), labels, name="target")
@@ -111,3 +115,26 @@ def _against_labels(
         every = log_total[:, None] - shifted
         losses = (1 - smoothing) * losses + smoothing * (every if weight is None else every * weight).mean(1)
     return ops.where(counted, losses, 0), counts
+
+
+def _total(rows: Array, labels: Array, counted: Array) -> tuple[Array]:
+    return (_against_labels(rows, labels, counted)[0].sum(),)
+
+
+def _total_forward(rows: Array, labels: Array, counted: Array) -> tuple[Array, ...]:
+    shifted = below_peak(rows, 1)
+    picked = pick(shifted, np.arange(len(rows)), labels, name="target")
+    weights = np.exp(shifted, out=shifted)
+    totals = ops.sum(weights, axis=(1,), keepdims=False)
+    return np.where(counted, np.log(totals) - picked, 0).sum(), weights, totals
+
+
+def _total_backward(
+    g: Array, _: list[bool], rows: Array, labels: Array, counted: Array, weights: Array, totals: Array
+) -> tuple[Array]:
+    by_rows = weights * (g / totals)[:, None]
+    by_rows[np.arange(len(rows)), labels] -= g
+    return (by_rows if counted.all() else Masked(by_rows, counted[:, None]),)
+
+
+_TOTAL = Fused("cross_entropy", _total, _total_backward, _total_forward, floats=1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,12 @@ def _standardize(
     return _narrowed(y, x), standard, factor
 
 
+def _standardize_forward(*arrays: Array, **options: Any) -> tuple[Array, ...]:
+    results = _standardize(*arrays, **options)
+    # Only the composition lets a mask pass, by which a row of NaN that is discarded later stays harmless.
+    return results if np.isfinite(results[2]).all() else ()
+
+
 def _standardize_backward(
     g: Array, needed: list[bool], x: Array, weight: Array, bias: Array, standard: Array, factor: Array,
     axes: tuple[int, ...], eps: float,
@@ -46,7 +53,7 @@ def _standardize_backward(
     return by_x, g * standard if needed[1] else None, g
 
 
-_STANDARDIZE = Fused("standardize", _standardize, _standardize_backward)
+_STANDARDIZE = Fused("standardize", _standardize, _standardize_backward, _standardize_forward)
 
 
 def _narrowed(y: Array, x: Array) -> Array:

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import tape
 from tape import nn
 from tape.tensors import Deferred
+from tests.support import assert_same
 
 ones = lambda *shape: tape.tensor(np.ones(shape))
 
@@ -132,3 +134,59 @@ def test_dropout(mode):
 def test_bad_input(call, message):
     with pytest.raises(tape.TapeError, match=message):
         call()
+
+
+@pytest.mark.parametrize("f", [nn.gelu, nn.silu, lambda x: nn.layer_norm(x, 2), nn.softmax])
+def test_a_row_of_nan_that_is_discarded_later_is_harmless(f, mode):
+    with np.errstate(invalid="ignore"):
+        actual = gradient(mode, lambda x: f(x)[0], [[1.0, 2.0], [np.nan, np.inf]])
+    assert np.isfinite(actual).all()
+    assert not actual[1].any()
+
+
+def test_float32_gelu_is_accurate_to_rounding():
+    x = np.concatenate([np.linspace(-12, 12, 20001), np.geomspace(12, 1e38, 50)]).astype("float32")
+    exact = x * special.ndtr(x.astype(float))
+    assert np.all(abs(nn.gelu(x) - exact) <= 2e-7 * abs(x))
+
+
+def test_a_convolution_in_bands_equals_the_whole(monkeypatch):
+    rng = np.random.default_rng(0)
+    arrays = rng.normal(size=(2, 4, 11, 5)), rng.normal(size=(6, 2, 3, 2))
+    f = tape.value_and_grad(lambda a: np.sum(nn.conv2d(*a, None, (2, 1), 1, (2, 1), groups=2) ** 2))
+    whole = f(arrays)
+    monkeypatch.setattr("tape.nn.convolution._BAND_BYTES", 5000)
+    value, gradients = f(arrays)
+    assert_same([value, *gradients], [whole[0], *whole[1]])
+
+
+def test_attention_with_dropout_and_a_learned_bias():
+    def attend(q, k, v, bias):
+        generator = tape.random.Generator(0)
+        return nn.scaled_dot_product_attention(q, k, v, bias, 0.5, True, generator=generator)
+
+    rng = np.random.default_rng(0)
+    tape.check_grads(attend, (*rng.normal(size=(3, 2, 4, 3)), rng.normal(size=(4, 4))))
+    weights = attend(np.zeros((4, 1)), np.zeros((4, 1)), np.eye(4), np.zeros(4))
+    assert set((weights.numpy() * np.arange(1, 5)[:, None]).round(9).flat) == {0, 2}
+
+
+def test_a_layer_recorded_as_one_op_can_be_reversed_by_later_transforms():
+    x, w = tape.Variable([[0.5, -1.0]]), np.array([[1.0, 2.0], [3.0, 5.0]])
+    f = lambda x: nn.gelu(nn.linear(x, w))
+    with tape.GradientTape(persistent=True) as t:
+        y = f(x)
+        second = t.gradient(y, x).sum()
+    assert [op.op_type for op in t.operations[:2]] == ["nn.linear", "nn.gelu"]
+    assert "nn.gelu" in t.to_dot()
+    assert_same(t.jacobian(y, x), tape.jacobian(f)(x.numpy()))
+    assert_same(t.gradient(second, x), tape.hessian(lambda x: f(x).sum())(x.numpy()).sum((2, 3)))
+
+
+def test_writes_after_a_layer_do_not_change_its_gradient():
+    x, w = np.array([[1.0, 3.0]]), tape.Variable([[2.0, 2.0]])
+    with tape.GradientTape() as t:
+        y = nn.max_pool1d(nn.linear(x, w), 1)
+        total = y.sum()
+        x[:], y[:] = 0, 100
+    assert t.gradient(total, w).numpy().tolist() == [[1, 3]]
