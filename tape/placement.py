@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -106,20 +106,29 @@ _UNCHANGED = {ops.identity, ops.stop_gradient, ops.copy}  # buffers are immutabl
 
 
 class _Following(threading.local):
-    keys: Container[int] | None = ()
+    depth = 0
 
 
 _following = _Following()
 
 
-@contextmanager
-def following(keys: Container[int] | None = None) -> Iterator[None]:
-    """Let the host tensors with ``keys``, or all of them, follow the tensors they meet, as ndarrays do."""
-    previous, _following.keys = _following.keys, keys
-    try:
-        yield
-    finally:
-        _following.keys = previous
+class Following:
+    """A transform turns its plain ``arguments`` into host tensors. In this block those still follow devices."""
+
+    __slots__ = ("is_needed",)
+
+    def __init__(self, arguments: Iterable[Any]) -> None:
+        self.is_needed = False
+        for x in arguments:
+            if not isinstance(x, Tensor) or hasattr(type(x), "follows_devices"):
+                self.is_needed = True
+                break
+
+    def __enter__(self) -> None:
+        _following.depth += self.is_needed
+
+    def __exit__(self, *_: object) -> None:
+        _following.depth -= self.is_needed
 
 
 def _apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
@@ -161,12 +170,11 @@ def _together(op: Op, inputs: Sequence[Any]) -> list[Any]:
     """``inputs`` on one device. The moves are recorded, so that each gradient finds its way back."""
     backends = [backend for backend in map(backend_of, inputs) if backend is not CPU]
     target = next((b for b in backends if all(b is other or b.adopts(other) for other in backends)), backends[0])
-    keys = _following.keys
 
     def brought(x: Any) -> Any:
         if not isinstance(x, Tensor) or x.device == target.name:
             return x
-        follows = x.device == "cpu" and (not x.shape or hasattr(type(x), "follows_devices") or keys is None or x._key in keys)
+        follows = x.device == "cpu" and (not x.shape or hasattr(type(x), "follows_devices") or _following.depth)
         if not follows and not target.adopts(backend_of(x)):
             raise TapeValueError(
                 f"{op.op_type} got tensors on two devices, {target.name!r} and {x.device!r}. "

@@ -76,6 +76,22 @@ def test_plain_arrays_follow(device, wrap):
         assert_same(f(w, x), (x / 2, X / 2))
 
 
+def test_the_plain_arguments_of_a_transform_follow(device):
+    data = tape.tensor(X, device=device)
+    f = lambda x: np.sum(data * (x * x))
+    results = [
+        (tape.grad(f)(X), 2 * X**2),
+        (tape.vjp(f, X)[1](1.0)[0], 2 * X**2),
+        (tape.jvp(f, (X,), (X,))[1], np.sum(2 * X**3)),
+        (tape.hvp(f, (X,), (X,)), 2 * X**2),
+        (tape.hessian(f)(X), np.diag(2 * X)),
+        (tape.vmap(tape.grad(f))(np.eye(3)), np.diag(2 * X)),
+    ]
+    for actual, expected in results:
+        assert isinstance(actual, np.ndarray | np.generic)
+        assert_same(actual, expected)
+
+
 @pytest.mark.parametrize("other", ["cpu", "jax:cpu:0"])
 def test_two_devices_are_named_in_the_error(other):
     with pytest.raises(tape.TapeError, match="to_device") as caught:

@@ -102,7 +102,7 @@ def _extreme(reduce: Any, x: Any, **attrs: Any) -> Any:
     if x.dtype.kind in "biu":
         return reduce(x, **attrs)
     # On the CPU, XLA hands a large reduction to a library that skips NaN.
-    return jnp.where(jnp.any(jnp.isnan(x), **attrs), np.nan, reduce(x, **attrs))
+    return jnp.where(jnp.any(jnp.isnan(x), **attrs), cast(np.nan, x.dtype), reduce(x, **attrs))
 
 
 kernel("max")(partial(_extreme, jnp.max))
