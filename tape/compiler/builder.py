@@ -10,7 +10,7 @@ import numpy as np
 from tape import ops
 from tape.context import Recorder
 from tape.dispatch import Family, Op
-from tape.graph import Node, Value
+from tape.graph import Node, Value, guard
 from tape.tensors import Placed, Tensor, next_key
 
 WEAK_TYPES = (bool, int, float, complex)
@@ -26,6 +26,9 @@ class GraphBuilder(Recorder):
         self._scalars: dict[Any, Value] = {}
         self._arrays: dict[Any, tuple[Any, Value]] = {}
 
+    def is_input(self, tensor: Tensor) -> bool:
+        return tensor._key < self.start
+
     def new_input(self, tensor: Tensor) -> Value:
         """The value of a tensor from before the recording."""
         raise NotImplementedError
@@ -37,7 +40,7 @@ class GraphBuilder(Recorder):
         value = self.values.get(x._key)
         if value is None:
             data = x._data
-            if x._key < self.start:
+            if self.is_input(x):
                 value = self.new_input(x)
             else:
                 value = self.constant(data.to_numpy() if isinstance(data, Placed) else data)
@@ -70,6 +73,15 @@ class GraphBuilder(Recorder):
             Node("broadcast_to", ops.broadcast_to.kernel, (value,), (wide,), {"shape": x.shape})
         )
         return wide
+
+    def guard(self, tensor: Tensor) -> Any:
+        """Require that ``tensor`` always has its present value. Returns that, or ``None`` if there is no need."""
+        data = tensor._data
+        if getattr(data, "depth", 0) or (value := self.value_of(tensor)).constant is not None:
+            return None
+        expected = np.array(data.to_numpy() if isinstance(data, Placed) else data)
+        self.nodes.append(Node("guard", guard, (value,), (), {"expected": expected}))
+        return expected
 
     def writing(self, target: Any, value: Any) -> None:
         self.value_of(target)  # a constant must be copied before it is overwritten

@@ -86,9 +86,33 @@ def prune(graph: Graph) -> Graph:
     nodes = []
     for node in reversed(graph.nodes):
         if not live.isdisjoint(node.outputs) or can_fail(node):
+            if node.op_type == "scan":
+                node = _pruned_scan(node, live)
             live.update(node.inputs)
             nodes.append(node)
     return Graph(graph.inputs, nodes[::-1], graph.outputs)
+
+
+def _pruned_scan(node: Node, live: set[Value]) -> Node:
+    """The loop without the results, carries and inputs that nothing needs."""
+    body, carries, sliced = node.attrs["body"], node.attrs["carries"], node.attrs["sliced"]
+    wanted = [place for place, value in enumerate(node.outputs) if value in live]
+    while True:
+        kept = wanted
+        step = prune(Graph(body.inputs, body.nodes, [body.outputs[place] for place in kept]))
+        read = {*step.outputs, *(value for inner in step.nodes for value in inner.inputs)}
+        wanted = sorted({*kept, *(place for place in range(carries) if body.inputs[place] in read)})
+        if wanted == kept:
+            break
+    inputs = [p for p, value in enumerate(body.inputs) if (p in kept if p < carries else value in read)]
+    attrs = {
+        **node.attrs,
+        "body": Graph([body.inputs[place] for place in inputs], step.nodes, step.outputs),
+        "carries": sum(place < carries for place in inputs),
+        "sliced": sum(carries <= place < carries + sliced for place in inputs),
+    }
+    outputs = tuple(node.outputs[place] for place in kept)
+    return Node("scan", node.kernel, tuple(node.inputs[place] for place in inputs), outputs, attrs)
 
 
 def can_fail(node: Node) -> bool:
@@ -135,7 +159,7 @@ def freeze(x: Any) -> Hashable:
         return (*x, *map(freeze, x.values()))
     if kind is slice:
         return (kind, x.start, x.stop, x.step)
-    if kind is Graph:
+    if isinstance(x, Graph):
         return fingerprint(x)
     if isinstance(x, np.ndarray | np.generic):
         content = x.tobytes()

@@ -3,7 +3,8 @@
 import sys
 import sysconfig
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -43,10 +44,24 @@ def is_engine(module: Any) -> bool:
 def is_watched(module: Any) -> bool:
     """Whether the code of the module of this name is followed line by line. A library's is not."""
     package = str(module).partition(".")[0]
+    if package.startswith("namedtuple_"):
+        return False
     if package in sys.stdlib_module_names:
         file = getattr(sys.modules.get(package), "__file__", None)
         return file is not None and not file.startswith(_STANDARD_LIBRARY) and file.endswith(".py")
     return package not in _LIBRARIES and not is_engine(module)
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Spare a long stretch of the engine's own work the cost of being traced."""
+    tracer = sys.gettrace()
+    if isinstance(getattr(tracer, "__self__", None), Reads):
+        sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)
 
 
 class Reads:
@@ -71,6 +86,7 @@ class Reads:
         """For each call site, the objects that a watched function took from it as parameters."""
         self._seen: set[tuple[int, int]] = set()
         self._tracer = self._on_call
+        self._importing = False
 
     def __enter__(self) -> None:
         self._previous = sys.gettrace()
@@ -98,15 +114,15 @@ class Reads:
         if code.co_filename in _unwatched_files:
             return None
         module = frame.f_globals.get("__name__")
+        if self._importing or code.co_name == "_find_and_load":
+            return None if self._importing else self._on_import(frame, event, argument)
         if not is_watched(module):
             if module not in _FORBIDDEN:
-                if not code.co_filename.startswith("<") or "frozen" in code.co_filename:
+                if not code.co_filename.startswith("<"):
                     _unwatched_files.add(code.co_filename)
             elif code.co_name in _FORBIDDEN[module] and not _is_called_by_engine(frame):
                 self.refuse(*_FORBIDDEN[module][code.co_name], _watched_line(frame))
             return None
-        if code.co_name == "<module>" and code.co_filename == frame.f_globals.get("__file__"):
-            return None  # an import
         if id(code) not in self.codes:
             self.codes[id(code)] = code, reads_by_line(code)
         if caller := frame.f_back:
@@ -115,6 +131,11 @@ class Reads:
             for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
                 received.add(id(parameters.get(name)))
         return _FrameTracer(self, self.codes[id(code)][1])
+
+    def _on_import(self, frame: FrameType, event: str, argument: Any) -> Any:
+        """What an import runs happens once, so it is no part of the call."""
+        self._importing = event != "return"
+        return self._on_import
 
     def note(self, frame: FrameType, number: int, line: LineReads, starting: bool) -> None:
         """Note the objects that the paths of a line start at now."""

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tape import graph, ops
+from tape import ops
 from tape.compiler.arguments import Arguments, Substitution, children, rebuilt
 from tape.compiler.builder import GraphBuilder
 from tape.compiler.reads import Reads, is_watched
 from tape.compiler.source import Leaf
-from tape.compiler.standins import Number, StandIn, is_plain, number, set_class, stand_in
+from tape.compiler.standins import Number, StandIn, Weak, is_plain, number, set_class, stand_in
 from tape.compiler.state import State
 from tape.context import Exit, local
 from tape.dispatch import Op
 from tape.errors import Line, user_line
-from tape.graph import Node, Value
+from tape.graph import Value
 from tape.tensors import Placed, Tensor, defer, leak, read
 from tape.views import View
 
@@ -159,9 +159,9 @@ class Recording(GraphBuilder):
         return self._plain[id(x)][1]
 
     def _made_plain(self, x: Any) -> Any:
-        if type(x) is Number:
-            return x._data.value
         if isinstance(x, Tensor):
+            if type(x._data) is Weak:
+                return x._data.value
             if not is_plain(x):
                 return x
             if id(x) in self.inputs and self.inputs[id(x)].array is not None:
@@ -181,7 +181,7 @@ class Recording(GraphBuilder):
 
     def _replayed(self, link: View, array: Any) -> Any:
         for op, inputs, attrs in link.steps():
-            array = op.kernel(array, *map(self.plain, inputs), **attrs)
+            array = op(array, *map(self.plain, inputs), **attrs)
         return array
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
@@ -240,13 +240,8 @@ class Recording(GraphBuilder):
     def exiting(self, tensor: Any, how: Exit) -> None:
         if how is Exit.TEXT:
             self.note_text()
-        if how is not Exit.VALUE or type(tensor) is Number or self.obstacle:
-            return
-        value, data = self.value_of(tensor), tensor._data
-        if value.constant is None and not getattr(data, "depth", 0):
-            expected = np.array(data.to_numpy() if isinstance(data, Placed) else data)
-            self.nodes.append(Node("guard", graph.guard, (value,), (), {"expected": expected}))
-            self._note_guard(expected.tobytes())
+        elif how is Exit.VALUE and self.obstacle is None and (seen := self.guard(tensor)) is not None:
+            self._note_guard(seen.tobytes())
 
     def _note_guard(self, seen: Any) -> Line:
         line = user_line()
@@ -269,8 +264,11 @@ class Recording(GraphBuilder):
         if len(self.source.lines) > MAX_NODES:
             self.refuse(f"it runs more than {MAX_NODES:,} ops", "Write the loop with tape.scan.", user_line())
             return value
-        names = [x._data.name if type(x) is Number else self.source.constant(x) for x in operands]
-        name = self.source.let(f"{self.source.constant(function)}({', '.join(names)})")
+        key = (function, *(x._data.name if type(x) is Number else repr(x) for x in operands))
+        if key not in self._once:
+            names = [x._data.name if type(x) is Number else self.source.constant(x) for x in operands]
+            self._once[key] = self.source.let(f"{self.source.constant(function)}({', '.join(names)})")
+        name = self._once[key]
         if type(value) not in (int, float):
             self.pin(name, value)
             return value

@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tape import nests, ops, views
+from tape import nests, views
 from tape.backends.numpy_backend import CPU
 from tape.compiler.builder import weak_dtype
 from tape.compiler.reads import is_engine
 from tape.context import local
 from tape.dispatch import Op, apply
 from tape.errors import TapeError
-from tape.graph import Slot
 from tape.tensors import Placed, Tensor, next_key, read
 
 set_class: Callable[[Any, type], None] = object.__dict__["__class__"].__set__
@@ -125,10 +124,6 @@ class Weak(Placed):
     def apply(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
         real = [x._data.value if _is_weak(x) else x for x in inputs]
         typed = [x._data.typed(op, real, place) if _is_weak(x) else x for place, x in enumerate(inputs)]
-        if op is ops.getitem and all(map(_is_weak, inputs[1:])) and isinstance(typed[0], Tensor):
-            result = apply(op, typed, attrs)
-            is_view = Slot.ARRAY in attrs["index"] and (result.shape or ... in attrs["index"])
-            return views.link(result, typed[0], (op, typed[1:], attrs)) if is_view else result
         return apply(op, typed, attrs)
 
     def typed(self, op: Op, inputs: Sequence[Any], position: int) -> Any:

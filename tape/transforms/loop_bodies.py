@@ -1,0 +1,259 @@
+"""The op ``scan``: one recorded step run many times, with its derivative and its ``vmap`` rule.
+
+Each rule replays the step's ops under a tape or a batch level, inside another scan.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tape import graph, ops
+from tape.backends.numpy_backend import CPU
+from tape.compiler.builder import GraphBuilder, WithScalar
+from tape.compiler.passes import fingerprint, optimize
+from tape.compiler.reads import unwatched
+from tape.compiler.standins import StandIn, set_class, stand_in
+from tape.context import Exit, local
+from tape.creation import like
+from tape.dispatch import OPS, Op
+from tape.gradients.partials import conjugate, zeros
+from tape.gradients.rules import define_joint
+from tape.graph import Graph, Node, Value
+from tape.recording import batching_rules
+from tape.recording.batching import BatchLevel
+from tape.recording.private_tape import PrivateTape
+from tape.registry import override_gradient
+from tape.tensors import Array, Tensor, is_inexact, snapshot, wrap
+
+Step = Callable[[list[Array], list[Array]], tuple[list[Array], list[Array]]]
+"""From the carries and a row of each sliced array, to the next carries and the step's results."""
+
+_WORTH_COMPILING = 2000  # ops; a shorter loop is interpreted while it is recorded
+_executables: OrderedDict[Hashable, Any] = OrderedDict()
+
+
+@dataclass(eq=False, slots=True)
+class Body(Graph):
+    """A step, optimized for backends and also as it was recorded.
+
+    Its results end with its first ``remembered`` carries as they came in, which a derivative needs.
+    The other carries are plain sums, whose values no derivative depends on.
+    """
+
+    recorded: Graph
+    origins: dict[Node, tuple[Op, Any]]  # each node's op, and the overrides in force
+    remembered: int
+
+    def replay(self, inputs: Sequence[Array]) -> list[Array]:
+        """Run the step's ops again, in sight of the active recorders."""
+        return graph.interpret(self.recorded, inputs, self._run)
+
+    def _run(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
+        if not node.outputs:
+            return ()  # a guard, which held when the loop first ran
+        op, overrides = self.origins.get(node) or (OPS[node.op_type], {})
+        operands, kernel = list(inputs), node.kernel
+        while isinstance(kernel, WithScalar):
+            operands[kernel.position], kernel = operands[kernel.position].item(), kernel.kernel
+        with override_gradient(overrides):
+            result = op(*operands, **node.attrs)
+        return result if isinstance(result, tuple) else (result,)
+
+
+class StepRecorder(GraphBuilder):
+    """Records one step, which the other recorders see too. What it takes from outside becomes an input."""
+
+    def __init__(self, carry: Sequence[Array], rows: Sequence[Array]) -> None:
+        self.initial = list(carry)
+        self.carry, self.rows = [*map(_own, carry)], [*map(_own, rows)]
+        super().__init__()
+        self.given = [Value(x.shape, x.dtype) for x in (*self.carry, *self.rows)]
+        self.values.update((x._key, value) for x, value in zip((*self.carry, *self.rows), self.given))
+        self.captured: dict[int, tuple[Tensor, Value]] = {}  # by key: a handle to its value then
+        self.written: dict[int, tuple[Tensor, int]] = {}  # by identity: the tensor and its first key
+        self.origins: dict[Node, tuple[Op, Any]] = {}
+        self.outer = [r for r in local.context.recorders if r.differentiates or r.follows_rules]
+        self.follows_rules = bool(self.outer)
+        self.is_repeatable = True
+        self.outputs: list[Value] = []
+
+    def run(self, step: Step) -> tuple[list[Array], list[Array]]:
+        context = local.context
+        context.push(self)
+        try:
+            carry, results = step(self.carry[:], self.rows[:])
+            self.outputs = [self.value_of(x) for x in (*carry, *results)]
+            self.outputs[len(carry) : len(carry)] = [self.value_of(x) for x, _ in self.written.values()]
+        finally:
+            context.pop(self)
+        return carry, results
+
+    def is_input(self, tensor: Tensor) -> bool:
+        return tensor._key < self.start or isinstance(tensor, StandIn)  # the latter holds a Python number
+
+    def new_input(self, tensor: Tensor) -> Value:
+        handle = snapshot(tensor)
+        if isinstance(tensor, StandIn):
+            set_class(handle, StandIn)
+        self.captured[tensor._key] = handle, Value(tensor.shape, tensor.dtype)
+        return self.captured[tensor._key][1]
+
+    def writing(self, target: Any, value: Any) -> None:
+        super().writing(target, value)
+        if target._key in self.captured and id(target) not in self.written:
+            self.written[id(target)] = target, target._key
+            is_watched = any(r.tracks(target) for r in self.outer) and hasattr(target, "trainable")
+            self.is_repeatable &= not is_watched and target._link is None
+
+    def exiting(self, tensor: Any, how: Exit) -> None:
+        if how is Exit.VALUE and self.guard(tensor) is not None:
+            self.is_repeatable &= not any(isinstance(r, BatchLevel) for r in local.context.recorders)
+
+    def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
+        super().record(op, inputs, attrs, output)
+        context, node = local.context, self.nodes[-1]
+        self.origins[node] = OPS[op.op_type] if op.destroys else op, context.overrides
+        watching = [r for r in self.outer if r in context.recorders]
+        if op.rule is not None or 0 < len(watching) < len(self.outer):
+            self.is_repeatable = False  # a custom rule closes over the values of this one step
+        elif self.outer and not watching:
+            for item in output if isinstance(output, tuple) else (output,):
+                super().record(ops.stop_gradient, (item,), {}, item)
+
+    def operands(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The captured tensors that the step writes, as they were before it, and those that it only reads."""
+        keys = [key for _, key in self.written.values()]
+        shared = [tensor for key, (tensor, _) in self.captured.items() if key not in keys]
+        return [self.captured[key][0] for key in keys], shared
+
+    def as_graph(self) -> Graph:
+        written, shared = ([self.captured[x._key][1] for x in group] for group in self.operands())
+        count = len(self.carry)
+        return Graph([*self.given[:count], *written, *self.given[count:], *shared], self.nodes, self.outputs)
+
+    def keeps_types(self) -> bool:
+        """Whether each carry leaves with the shape and dtype that it came with."""
+        pairs = zip(self.given[: len(self.carry)], self.outputs)
+        return all((a.shape, a.dtype) == (b.shape, b.dtype) for a, b in pairs)
+
+    def repeat(self, xs: Sequence[Array], length: int, reverse: bool, sums: int = 0) -> list[Tensor]:
+        """Run the step from its own inputs on. Returns the carries, what it writes, and the stacked results."""
+        written, shared = self.operands()
+        carry = [*map(_own_if_plain, self.initial), *written]
+        inputs = [*carry, *map(_own_if_plain, xs), *shared]
+        recorded, count = self.as_graph(), len(carry)
+        remembered = count - sums if self.outer else 0
+        recorded = Graph(recorded.inputs, recorded.nodes, [*recorded.outputs, *recorded.inputs[:remembered]])
+        fast = optimize(recorded)
+        body = Body(fast.inputs, fast.nodes, fast.outputs, recorded, self.origins, remembered)
+        outputs = scan_op(*inputs, body=body, carries=count, sliced=len(xs), length=length, reverse=reverse)
+        return [*(outputs if isinstance(outputs, tuple) else (outputs,))][: len(self.outputs)]
+
+
+def _own_if_plain(x: Array) -> Tensor:
+    return x if isinstance(x, Tensor) else stand_in(x.copy())
+
+
+def _own(x: Array) -> Tensor:
+    """A tensor with a key of its own, so that the step's inputs can be told apart."""
+    return ops.copy(_own_if_plain(x))  # type: ignore[no-any-return]
+
+
+@unwatched()
+def _run_natively(*inputs: Any, **attrs: Any) -> Any:
+    body, length, count = attrs["body"], attrs["length"], attrs["carries"]
+    if length * (1 + len(body.nodes)) < _WORTH_COMPILING:
+        return graph.scan(*inputs, **attrs)
+    values = [Value(x.shape, x.dtype) for x in inputs]
+    outputs = [Value((length,) * (place >= count) + y.shape, y.dtype) for place, y in enumerate(body.outputs)]
+    loop = Graph(values, [Node("scan", graph.scan, tuple(values), tuple(outputs), attrs)], outputs)
+    key = fingerprint(loop)
+    executable = _executables[key] = _executables.pop(key, None) or CPU.compile(optimize(loop))
+    if len(_executables) > 8:
+        _executables.popitem(last=False)
+    results = executable.run(*inputs)
+    if results is None:
+        raise graph.GuardMiss
+    return results[0] if len(results) == 1 else results
+
+
+scan_op = Op("scan", graph.scan, inputs="*operands")
+scan_op.eager = _run_natively
+
+
+def row(xs: Sequence[Array], position: int) -> list[Array]:
+    return [ops.getitem(x, index=(position,)) for x in xs]
+
+
+def _scan_of(
+    step: Step, carry: Sequence[Array], xs: Sequence[Array], length: int, reverse: bool, sums: int
+) -> list[Tensor]:
+    """A scan of a step that is known to do the same every time."""
+    recorder = StepRecorder(carry, row(xs, length - 1 if reverse else 0))
+    recorder.run(step)
+    return recorder.repeat(xs, length, reverse, sums)
+
+
+def _backward(
+    g: Any, operands: list[Array], out: Any, needed: list[bool], body: Body, carries: int, sliced: int,
+    length: int, reverse: bool,
+) -> list[Array]:  # fmt: skip
+    """A scan in the other direction, which carries the gradients of the carries and sums the shared ones."""
+    g, out = (x if isinstance(x, tuple) else (x,) for x in (g, out))
+    operands = [x if isinstance(x, Tensor) else wrap(x) for x in operands]
+    history, xs = out[len(out) - body.remembered :], operands[carries : carries + sliced]
+    shared = operands[carries + sliced :]
+    flowing = [p for p in range(carries) if is_inexact(operands[p].dtype)]
+    rows = [p for p in range(carries, carries + sliced) if needed[p]]
+    summed = [p for p in range(carries + sliced, len(operands)) if needed[p]]
+    seeded = [p for p in range(carries, len(out)) if g[p] is not None]
+    nothing = lambda p: like(zeros(operands[p].shape, operands[p].dtype), out[0])
+
+    def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
+        forgotten = map(nothing, range(body.remembered, carries))
+        inputs = [*row[: len(history)], *forgotten, *row[len(history) : len(history) + sliced], *shared]
+        inputs = [ops.identity(_own_if_plain(x)) for x in inputs]
+        with PrivateTape([inputs[p] for p in (*flowing, *summed, *rows)]) as recording:
+            outputs = body.replay(inputs)
+        seeds = zip((*flowing, *seeded), (*carry[: len(flowing)], *row[len(history) + sliced :]))
+        parts = recording.pull_back(
+            [(outputs[p], seed) for p, seed in seeds if isinstance(outputs[p], Tensor)]
+        )
+        parts = [*map(conjugate, parts)]  # back in the backward pass's convention
+        totals = [total + part for total, part in zip(carry[len(flowing) :], parts[len(flowing) :])]
+        return [*parts[: len(flowing)], *totals], parts[len(carry) :]
+
+    start = [*(nothing(p) if g[p] is None else g[p] for p in flowing), *map(nothing, summed)]
+    results = _scan_of(
+        step, start, [*history, *xs, *(g[p] for p in seeded)], length, not reverse, len(summed)
+    )
+    found = dict(zip((*flowing, *summed, *rows), results))
+    return [found.get(position) for position in range(len(operands))]
+
+
+def _batched(op: Op, inputs: list[Array], batched: Sequence[bool], attrs: dict[str, Any], size: int) -> Any:
+    """A scan of the whole batch at once, in which every carry has the batch axis."""
+    body, carries = attrs["body"], attrs["carries"]
+    shared = carries + attrs["sliced"]
+    swap = lambda x: ops.transpose(x, axes=(1, 0, *range(2, x.ndim)))
+
+    def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
+        with BatchLevel(size).entered() as level:
+            operands = zip((*carry, *row, *inputs[shared:]), (*[True] * carries, *batched[carries:]))
+            outputs = body.replay([level.batch(x) if inside else x for x, inside in operands])
+        wholes = [level.unbatch(y) for y in outputs]
+        return wholes[:carries], wholes[carries:]
+
+    pairs = list(zip(inputs, batched))
+    start = [x if inside else ops.broadcast_to(x, shape=(size, *x.shape)) for x, inside in pairs[:carries]]
+    xs = [swap(x) if inside else x for x, inside in pairs[carries:shared]]
+    results = _scan_of(step, start, xs, attrs["length"], attrs["reverse"], 0)
+    outputs = (*results[:carries], *map(swap, results[carries:]))
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+define_joint(scan_op, _backward)
+batching_rules.RULES["scan"] = _batched
