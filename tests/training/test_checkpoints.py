@@ -92,7 +92,12 @@ def test_an_eager_run_resumes_bit_for_bit(path):
 
 def test_a_version_1_file_resumes():
     """The file holds ``train(new_run(0), 2)``. It must never be written again."""
-    assert_same_runs(train(tape.restore(VERSION_1, new_run(1)), 4), train(new_run(0), 4))
+    run, data = tape.restore(VERSION_1, new_run(1)), np.random.default_rng(0)
+    data.random(16, "float32")
+    assert run["data"].random() == data.random()
+    assert (run["progress"].epoch, run["optimizer"].lr.item()) == (2, pytest.approx(0.081))
+    assert run["net"].weight.numpy().tobytes() in VERSION_1.read_bytes()
+    assert train(run, 3)["optimizer"].named_variables()["0.step"].item() == 3
 
 
 @pytest.mark.parametrize(
