@@ -155,7 +155,8 @@ def entry_point(op: Op, reflected: bool = False) -> Callable[..., Array]:
         entry.__globals__.update(written.__globals__)
         entry.__code__ = written.__code__
 
-    entry = eval("lambda *inputs: write() or entry(*inputs)", {"write": write})
+    code = compile("lambda *inputs: write() or entry(*inputs)", __file__, "eval")
+    entry = eval(code, {"__name__": __name__, "write": write})
     entry.__globals__["entry"] = entry
     return entry  # type: ignore[no-any-return]
 

@@ -122,7 +122,7 @@ class _Writer(Recorder):
     def __init__(self) -> None:
         self.names: dict[int, str] = {}
         self.layouts: dict[str, Any] = {}  # of the large arrays
-        self.namespace: dict[str, Any] = {"np": np, "references": sys.getrefcount, "SOLE": _SOLE}
+        self.namespace: dict[str, Any] = {"__name__": __name__, "references": sys.getrefcount, "SOLE": _SOLE}
         self.heavy: set[str] = set()
         self.namespace["anchor"] = _Anchor().offer
         self.loads: list[str] = []

@@ -394,6 +394,6 @@ def test_a_lookup_in_a_large_table_stays_sparse_until_it_is_used():
             y = np.sum(table[[3, 3, 7]]) + np.sum(table[np.array([7])])
         found.append(t.gradient(y, table))
 
-    assert peak_memory(run) < 100_000
+    assert peak_memory(run) < table._data.nbytes / 10
     assert found[0].shape == table.shape
     assert_array_equal(found[0][:8, 0], [0, 0, 0, 2, 0, 0, 0, 2])
