@@ -28,7 +28,7 @@ class StandIn(Tensor):
     """A tensor where the plain function has an ndarray or a NumPy scalar."""
 
     __slots__ = ()
-    follows_devices = True
+    follows_devices = is_stand_in = True
 
     def _plain_type(self) -> type:
         return type(self._data)
