@@ -79,6 +79,13 @@ def substitute(a: Array, b: Array, lower: bool) -> Array:
     return linalg.solve(a, b) if a.shape[-1] <= BLOCK else linalg.solve_triangular(a, b, lower=lower)
 
 
+def rows_in_order(a: Array, order: Array) -> Array:
+    """The rows of each matrix of ``a`` that ``order`` lists. The two stacks broadcast."""
+    ndim = max(a.ndim, order.ndim + 1)
+    a, order = (x[(None,) * (ndim - x.ndim)] for x in (a, order[..., None]))
+    return np.take_along_axis(a, order, axis=-2)
+
+
 def noise(values: Array) -> Array:
     """How far rounding can move the eigenvalues or singular values along the last axis."""
     size = abs(ops.stop_gradient(values))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,17 @@ def mirrors(original: Function) -> Callable[[Function], Function]:
 def overrides(original: Function) -> Callable[[Function], Function]:
     """``mirrors`` for one of NumPy's functions, which will itself hand tensors to the version."""
     return lambda version: mirrors(original)(implements(original)(version))
+
+
+def forwarding(module: ModuleType) -> Callable[[str], Any]:
+    """The ``__getattr__`` of a module that takes the names it lacks from ``module``."""
+
+    def look_up(name: str) -> Any:
+        if name.startswith("__"):  # such as __path__, which would make the module pass for the other
+            raise AttributeError(name)
+        return getattr(module, name)
+
+    return look_up
 
 
 def shaped(x: Any) -> Array:

@@ -11,21 +11,16 @@ from tape import ops
 from tape.dispatch import Op
 from tape.errors import TapeTypeError, TapeValueError
 from tape.numpy._matrices import conj
-from tape.numpy._mirror import Function, inexact, overrides, shaped
+from tape.numpy._mirror import Function, forwarding, inexact, overrides, shaped
 from tape.numpy._protocols import store
 from tape.ops import fft as _ops
 from tape.tensors import Array
 
 __all__ = list(np.fft.__all__)
+__getattr__ = forwarding(np.fft)
 
 OPPOSITE_NORM = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 """The ``norm`` under which the opposite transform is scaled as this one is."""
-
-
-def __getattr__(name: str) -> Any:
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(np.fft, name)
 
 
 def resized(x: Array, length: int, axis: int) -> Array:

@@ -19,19 +19,14 @@ from tape import ops
 from tape.errors import TapeLinAlgError, TapeValueError
 from tape.numpy import _matrices, _norms
 from tape.numpy._matrices import adjoint, epsilon, matrices, square
-from tape.numpy._mirror import inexact, is_batched, overrides, shaped
+from tape.numpy._mirror import forwarding, inexact, is_batched, overrides, shaped
 from tape.numpy._protocols import on_plain_values, store
 from tape.ops import linalg as _ops
 from tape.tensors import Array, Tensor, is_tracked
 
 __all__ = list(np.linalg.__all__)
+__getattr__ = forwarding(np.linalg)
 _UNSET: Any = object()
-
-
-def __getattr__(name: str) -> Any:
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(np.linalg, name)
 
 
 @overrides(np.linalg.solve)

@@ -1,0 +1,62 @@
+"""Rules of the error functions and the normal distribution."""
+
+import math
+
+import numpy as np
+from scipy import special as sp
+
+from tape.gradients.rules import define
+from tape.gradients.scipy.tools import in_double, polynomial
+from tape.tensors import Array
+
+_ERF_PEAK = 2 / math.sqrt(math.pi)
+_NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
+_DOUBLE_FACTORIALS = (0, 1, 3, 15, 105, 945, 10395, 135135, 2027025)
+
+
+def _far_along(x: Array) -> Array:
+    """Where an asymptotic series takes over from a closed form that cancels."""
+    return (np.real(x) > 15) & (np.real(x) > 2 * abs(np.imag(x))) if x.dtype.kind == "c" else x > 15
+
+
+@in_double
+def _erfcx_slope(x: Array) -> Array:
+    far = (np.real(x) >= 0) & (abs(x) > 15)
+    series = _ERF_PEAK * polynomial(-0.5 / x / x, _DOUBLE_FACTORIALS)
+    return np.where(far, series, 2 * x * sp.erfcx(x) - _ERF_PEAK)
+
+
+@in_double
+def _dawsn_slope(x: Array) -> Array:
+    far = _far_along(x) | _far_along(-x)
+    return np.where(far, -polynomial(0.5 / x / x, _DOUBLE_FACTORIALS), 1 - 2 * x * sp.dawsn(x))
+
+
+def _log_ndtr_slope(x: Array) -> Array:
+    """The density over the distribution function, as one function in which neither underflows."""
+    overflows = np.real(x) > math.sqrt(2 * math.log(np.finfo(x.dtype).max) - 10)
+    return np.where(overflows, 0, 2 * _NORMAL_PEAK / sp.erfcx(x * -math.sqrt(0.5)))
+
+
+def _gaussian(x: Array, rate: float) -> Array:
+    return np.exp(rate * np.square(x))
+
+
+define(sp.erf, lambda g, x: g * _ERF_PEAK * _gaussian(x, -1))
+define(sp.erfc, lambda g, x: g * -_ERF_PEAK * _gaussian(x, -1))
+define(sp.erfi, lambda g, x: g * _ERF_PEAK * _gaussian(x, 1))
+define(sp.erfinv, lambda g, out: g / _ERF_PEAK * _gaussian(out, 1))
+define(sp.erfcinv, lambda g, out: g / -_ERF_PEAK * _gaussian(out, 1))
+define(sp.erfcx, lambda g, x: g * _erfcx_slope(x))
+define(sp.wofz, lambda g, x: g * _erfcx_slope(x * -1j) * -1j)
+define(sp.dawsn, lambda g, x: g * _dawsn_slope(x))
+
+define(sp.ndtr, lambda g, x: g * _NORMAL_PEAK * _gaussian(x, -0.5))
+define(sp.ndtri, lambda g, out: g / _NORMAL_PEAK * _gaussian(out, 0.5))
+define(sp.log_ndtr, lambda g, x: g * _log_ndtr_slope(x))
+define(sp.ndtri_exp, lambda g, out: g * (0.5 / _NORMAL_PEAK) * sp.erfcx(out * -math.sqrt(0.5)))
+define(
+    sp.owens_t,
+    lambda g, x, a: g * (-0.5 * _NORMAL_PEAK) * _gaussian(x, -0.5) * sp.erf(a * x * math.sqrt(0.5)),
+    lambda g, x, a: g * _gaussian(x * np.hypot(1, a), -0.5) / (2 * np.pi * (1 + a * a)),
+)
