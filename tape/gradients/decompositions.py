@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-import tape.numpy.linalg  # noqa: F401
 from tape import ops
 from tape.gradients.rules import define
 from tape.numpy._matrices import (

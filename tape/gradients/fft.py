@@ -6,6 +6,7 @@ import numpy as np
 
 from tape.gradients.partials import Shape
 from tape.gradients.rules import define
+from tape.numpy._arguments import on_axis
 from tape.numpy.fft import OPPOSITE_NORM
 from tape.ops import fft
 from tape.tensors import Array
@@ -15,7 +16,7 @@ def _multiplicity(n: int, axis: int, like: Array) -> Any:
     """How many terms of a full spectrum of length ``n`` each term of the half spectrum stands for."""
     count = np.ones(n // 2 + 1, np.finfo(like.dtype).dtype)
     count[1 : (n + 1) // 2] = 2
-    return count.reshape(-1, *[1] * (like.ndim - axis - 1))
+    return on_axis(count, axis, like.ndim)
 
 
 def _rfftn(g: Array, shape: Shape, axes: tuple[int, ...], norm: str) -> Array:

@@ -8,14 +8,14 @@ import numpy as np
 from tape import ops
 from tape.backends.linalg_kernels import BLOCK
 from tape.errors import TapeLinAlgError
-from tape.numpy._mirror import inexact
+from tape.numpy._arguments import as_inexact
 from tape.ops import linalg
 from tape.tensors import Array, Tensor
 
 
 def matrices(a: Any) -> Array:
     """``a`` as a stack of matrices of inexact numbers."""
-    a = inexact(a)
+    a = as_inexact(a)
     if a.ndim < 2:
         raise TapeLinAlgError(f"Expected a matrix or a stack of matrices, but got shape {a.shape}.")
     return a
@@ -106,7 +106,7 @@ def eigenvectors(v: Array, w: Array) -> Array:
 
 
 def singular_vectors(u: Array, s: Array, v: Array) -> tuple[Array, Array]:
-    """``u`` and ``v``, in which the columns that the matrix leaves open are marked as having no derivative."""
+    """``u`` and ``v``, in which the columns that the matrix leaves open are marked as such."""
     if not isinstance(u, Tensor):
         return u, v
     open_ = np.sum(ties(s), axis=-1) > 1
@@ -116,7 +116,7 @@ def singular_vectors(u: Array, s: Array, v: Array) -> tuple[Array, Array]:
 
 
 def basis(q: Array, open_: Array) -> Array:
-    """``q``, with its ``open_`` first columns marked, and any further ones that the first do not determine."""
+    """``q``, with its ``open_`` first columns marked, and any further ones that those leave open."""
     if extra := q.shape[-1] - open_.shape[-1]:
         free = extra > 1 or q.dtype.kind == "c"
         open_ = np.concatenate([open_, np.full((*open_.shape[:-1], extra), free)], axis=-1)

@@ -5,37 +5,28 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from tape import ops
-from tape.dispatch import as_operand
 from tape.errors import translate
-from tape.numpy._protocols import implements
+from tape.numpy._arguments import has_tensor
+from tape.numpy._protocols import drop_in, implements
 from tape.tensors import Array, Placed, Tensor
 
 Function = Callable[..., Any]
-
-
-def holds_tensor(x: Any) -> bool:
-    """Whether ``x`` is a tensor, or nested lists with one inside."""
-    return isinstance(x, Tensor) or (isinstance(x, list | tuple) and any(map(holds_tensor, x)))
 
 
 def mirrors(original: Function) -> Callable[[Function], Function]:
     """Decorate the version of ``original`` that is for tensors. The result takes any arguments."""
 
     def decorate(version: Function) -> Function:
-        @functools.wraps(version)
+        @functools.wraps(original, updated=())
         def function(*args: Any, **kwargs: Any) -> Any:
-            if not (holds_tensor(args) or holds_tensor(tuple(kwargs.values()))):
+            if not (has_tensor(args) or has_tensor(kwargs.values())):
                 return original(*args, **kwargs)
             try:
                 return version(*args, **kwargs)
             except Exception as error:
                 raise translate(error, original.__name__) from error.__cause__
 
-        function.__name__ = function.__qualname__ = original.__name__
-        function.__doc__ = version.__doc__ or f"``{original.__name__}``, for tensors as well as arrays."
+        function.__module__ = version.__module__  # where pickle finds it
         return function
 
     return decorate
@@ -43,7 +34,12 @@ def mirrors(original: Function) -> Callable[[Function], Function]:
 
 def overrides(original: Function) -> Callable[[Function], Function]:
     """``mirrors`` for one of NumPy's functions, which will itself hand tensors to the version."""
-    return lambda version: mirrors(original)(implements(original)(version))
+
+    def decorate(version: Function) -> Function:
+        implements(original)(version)
+        return drop_in(original)
+
+    return decorate
 
 
 def forwarding(module: ModuleType) -> Callable[[str], Any]:
@@ -57,18 +53,6 @@ def forwarding(module: ModuleType) -> Callable[[str], Any]:
     return look_up
 
 
-def shaped(x: Any) -> Array:
-    """``x`` as something with a shape and a dtype."""
-    x = as_operand(x)
-    return x if hasattr(x, "dtype") else np.asarray(x)
-
-
-def inexact(x: Any) -> Array:
-    """``x`` as an array of floating-point or complex numbers."""
-    x = shaped(x)
-    return ops.astype(x, dtype=np.dtype(float)) if x.dtype.kind in "biu" else x
-
-
 def is_batched(x: Array) -> bool:
-    """Whether ``x`` has a value for each example of a ``vmap``, so that no shape or dtype can depend on it."""
+    """Whether ``x`` has a value for each example of a ``vmap``, so that no shape can depend on it."""
     return isinstance(x, Tensor) and isinstance(x._data, Placed) and x._data.depth > 0

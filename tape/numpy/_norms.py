@@ -1,5 +1,6 @@
 """Norms of vectors and matrices. Every one has a zero gradient at zero."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def _largest(x: Array, axis: Axes, keepdims: bool) -> Array:
 
 def of_vectors(x: Array, order: Any, axis: Axes, keepdims: bool) -> Array:
     """The norm of the vectors that ``axis`` spans."""
-    total = lambda terms: ops.sum(terms, axis=tuple(sorted(axis)), keepdims=keepdims)
+    total = partial(ops.sum, axis=tuple(sorted(axis)), keepdims=keepdims)
     if order is None or order == 2:
         return _root(total(np.real(x * np.conjugate(x)) if x.dtype.kind == "c" else np.square(x)), 2)
     if isinstance(order, str):

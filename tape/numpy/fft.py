@@ -10,8 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tape import ops
 from tape.dispatch import Op
 from tape.errors import TapeTypeError, TapeValueError
+from tape.numpy._arguments import along, as_array, as_inexact
 from tape.numpy._matrices import conj
-from tape.numpy._mirror import Function, forwarding, inexact, overrides, shaped
+from tape.numpy._mirror import Function, forwarding, overrides
 from tape.numpy._protocols import store
 from tape.ops import fft as _ops
 from tape.tensors import Array
@@ -27,7 +28,7 @@ def resized(x: Array, length: int, axis: int) -> Array:
     """``x`` cropped, or padded with zeros, at the end of ``axis``."""
     missing = length - x.shape[axis]
     if missing <= 0:
-        return x[(*[slice(None)] * axis, slice(length))] if missing else x
+        return x[along(axis, slice(length))] if missing else x
     padding = np.zeros((*x.shape[:axis], missing, *x.shape[axis + 1 :]), x.dtype)
     return ops.concatenate(x, padding, axis=axis)
 
@@ -75,7 +76,7 @@ def _one_axis_at_a_time(op: Op, x: Array, lengths: Sequence[Any], axes: tuple[in
 
 def _over_axes(op: Op, default_axes: Any = None) -> Function:
     def function(a: Any, s: Any = None, axes: Any = default_axes, norm: Any = None, out: Any = None) -> Array:
-        a = inexact(a)
+        a = as_inexact(a)
         result = transform(op, a, *lengths_and_axes(a, s, axes), norm)
         return result if out is None else store(out, result)
 
@@ -84,7 +85,7 @@ def _over_axes(op: Op, default_axes: Any = None) -> Function:
 
 def _over_one_axis(op: Op) -> Function:
     def function(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Array:
-        a = inexact(a)
+        a = as_inexact(a)
         result = transform(op, a, [n], normalize_axis_tuple(axis, a.ndim), norm)
         return result if out is None else store(out, result)
 
@@ -107,7 +108,7 @@ irfftn = overrides(np.fft.irfftn)(_over_axes(_ops.irfftn))
 
 @overrides(np.fft.hfft)
 def hfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Array:
-    return irfft(conj(inexact(a)), n, axis, OPPOSITE_NORM.get(norm, norm), out)
+    return irfft(conj(as_inexact(a)), n, axis, OPPOSITE_NORM.get(norm, norm), out)
 
 
 @overrides(np.fft.ihfft)
@@ -123,9 +124,9 @@ def _shifted(x: Array, axes: Any, direction: int) -> Array:
 
 @overrides(np.fft.fftshift)
 def fftshift(x: Any, axes: Any = None) -> Array:
-    return _shifted(shaped(x), axes, 1)
+    return _shifted(as_array(x), axes, 1)
 
 
 @overrides(np.fft.ifftshift)
 def ifftshift(x: Any, axes: Any = None) -> Array:
-    return _shifted(shaped(x), axes, -1)
+    return _shifted(as_array(x), axes, -1)

@@ -18,9 +18,10 @@ from numpy.linalg import _linalg as _results
 from tape import ops
 from tape.errors import TapeLinAlgError, TapeValueError
 from tape.numpy import _matrices, _norms
+from tape.numpy._arguments import as_array, as_inexact
 from tape.numpy._matrices import adjoint, epsilon, matrices, square
-from tape.numpy._mirror import forwarding, inexact, is_batched, overrides, shaped
-from tape.numpy._protocols import on_plain_values, store
+from tape.numpy._mirror import forwarding, is_batched, overrides
+from tape.numpy._protocols import constant, on_plain_values, store
 from tape.ops import linalg as _ops
 from tape.tensors import Array, Tensor, is_tracked
 
@@ -31,7 +32,7 @@ _UNSET: Any = object()
 
 @overrides(np.linalg.solve)
 def solve(a: Any, b: Any) -> Array:
-    a, b = square(a), shaped(b)
+    a, b = square(a), as_array(b)
     return _ops.solve(a, b[:, None])[..., 0] if b.ndim == 1 else _ops.solve(a, b)
 
 
@@ -59,7 +60,7 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Array:
 @overrides(np.linalg.qr)
 def qr(a: Any, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
-        return on_plain_values(np.linalg.qr, f"numpy.linalg.qr(mode={mode!r})", (shaped(a), mode), {})
+        return on_plain_values(np.linalg.qr, f"numpy.linalg.qr(mode={mode!r})", (as_array(a), mode), {})
     q, r = _ops.qr(matrices(a), mode="reduced" if mode == "r" else mode)
     if q.shape[-1] > r.shape[-1]:
         q = _matrices.basis(q, np.zeros(r.shape[-1], bool))
@@ -141,7 +142,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
         rcond = 1e-15 if rtol is _UNSET else _rounding(a) if rtol is None else rtol
     elif rtol is not _UNSET:
         raise TapeValueError("`rtol` and `rcond` can't be both set. Pass one of them.")
-    rcond = shaped(rcond)
+    rcond = as_array(rcond)
     if not isinstance(rcond, Tensor) and not rcond.ndim and rcond <= 10 * _rounding(a):
         return _ops.pinv(a, rtol=float(rcond))
     # The op's rule assumes that what it drops is zero, so drop the rest here. A projection does not
@@ -153,7 +154,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
 
 @overrides(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
-    a, b = matrices(a), inexact(b)
+    a, b = matrices(a), as_inexact(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise TapeLinAlgError(f"lstsq needs shapes (m, n) and (m,) or (m, k), not {a.shape} and {b.shape}.")
     dtype = np.result_type(a.dtype, b.dtype)
@@ -169,34 +170,35 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array
 
 
 @overrides(np.linalg.matrix_rank)
+@constant(np.linalg.matrix_rank)
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
     if tol is not None and rtol is not None:
         raise TapeValueError("`tol` and `rtol` can't be both set. Pass one of them.")
-    a = ops.stop_gradient(inexact(A))
+    a = ops.stop_gradient(as_inexact(A))
     if a.ndim < 2:
         return np.any(a != 0).astype(int)
     s = abs(_ops.eigvalsh(a, UPLO="L")) if hermitian else _ops.svdvals(a)
     if tol is None:
         tol = _norms.of_vectors(s, np.inf, (s.ndim - 1,), False) * (_rounding(a) if rtol is None else rtol)
-    return np.sum(s > shaped(tol)[..., None], axis=-1)
+    return np.sum(s > as_array(tol)[..., None], axis=-1)
 
 
 @overrides(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     """A vector or matrix norm. Its gradient at zero is zero."""
-    return _norms.norm(inexact(x), ord, axis, bool(keepdims))
+    return _norms.norm(as_inexact(x), ord, axis, bool(keepdims))
 
 
 @overrides(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    x = inexact(x)
+    x = as_inexact(x)
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     return _norms.of_vectors(x, ord, axes, bool(keepdims))
 
 
 @overrides(np.linalg.matrix_norm)
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
-    return _norms.norm(inexact(x), ord, (-2, -1), bool(keepdims))
+    return _norms.norm(as_inexact(x), ord, (-2, -1), bool(keepdims))
 
 
 @overrides(np.linalg.cond)
@@ -219,7 +221,7 @@ def cond(x: Any, p: Any = None) -> Array:
 
 @overrides(np.linalg.matrix_power)
 def matrix_power(a: Any, n: int) -> Array:
-    a, n = shaped(a), operator.index(n)
+    a, n = as_array(a), operator.index(n)
     inexact_a = square(a)
     if n == 0:
         return ops.where(False, a, np.eye(a.shape[-1], dtype=a.dtype))
@@ -233,7 +235,7 @@ def matrix_power(a: Any, n: int) -> Array:
 
 @overrides(np.linalg.multi_dot)
 def multi_dot(arrays: Any, *, out: Any = None) -> Array:
-    arrays = [shaped(a) for a in arrays]
+    arrays = [as_array(a) for a in arrays]
     if len(arrays) < 2:
         raise TapeValueError("multi_dot expects at least two arrays.")
     result = np.dot(*arrays) if len(arrays) == 2 else _cheapest_product(arrays)
@@ -261,7 +263,7 @@ def _cheapest_product(arrays: list[Array]) -> Array:
 
 @overrides(np.linalg.tensorinv)
 def tensorinv(a: Any, ind: int = 2) -> Array:
-    a = shaped(a)
+    a = as_array(a)
     if ind <= 0:
         raise TapeValueError(f"ind must be positive, not {ind}.")
     return inv(a.reshape((math.prod(a.shape[ind:]), -1))).reshape(a.shape[ind:] + a.shape[:ind])
@@ -269,7 +271,7 @@ def tensorinv(a: Any, ind: int = 2) -> Array:
 
 @overrides(np.linalg.tensorsolve)
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
-    a, b = shaped(a), shaped(b)
+    a, b = as_array(a), as_array(b)
     if axes is not None:
         a = np.transpose(a, [*(i for i in range(a.ndim) if i not in axes), *axes])
     shape = a.shape[b.ndim :]
@@ -280,7 +282,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
 
 @overrides(np.linalg.cross)
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
-    x1, x2 = shaped(x1), shaped(x2)
+    x1, x2 = as_array(x1), as_array(x2)
     if x1.shape[axis] != 3 or x2.shape[axis] != 3:
         raise TapeValueError(f"cross needs vectors of length 3, not {x1.shape[axis]} and {x2.shape[axis]}.")
     return np.cross(x1, x2, axis=axis)
@@ -288,7 +290,7 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
 
 @overrides(np.linalg.outer)
 def outer(x1: Any, x2: Any, /) -> Array:
-    x1, x2 = shaped(x1), shaped(x2)
+    x1, x2 = as_array(x1), as_array(x2)
     if x1.ndim != 1 or x2.ndim != 1:
         raise TapeValueError(f"linalg.outer needs two vectors, not shapes {x1.shape} and {x2.shape}.")
     return x1[:, None] * x2
@@ -296,29 +298,29 @@ def outer(x1: Any, x2: Any, /) -> Array:
 
 @overrides(np.linalg.diagonal)
 def diagonal(x: Any, /, *, offset: int = 0) -> Array:
-    return np.diagonal(shaped(x), offset, -2, -1)
+    return np.diagonal(as_array(x), offset, -2, -1)
 
 
 @overrides(np.linalg.trace)
 def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Array:
-    return np.trace(shaped(x), offset, -2, -1, dtype)
+    return np.trace(as_array(x), offset, -2, -1, dtype)
 
 
 @overrides(np.linalg.matmul)
 def matmul(x1: Any, x2: Any, /) -> Array:
-    return np.matmul(shaped(x1), shaped(x2))
+    return np.matmul(as_array(x1), as_array(x2))
 
 
 @overrides(np.linalg.matrix_transpose)
 def matrix_transpose(x: Any, /) -> Array:
-    return shaped(x).mT
+    return as_array(x).mT
 
 
 @overrides(np.linalg.tensordot)
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Array:
-    return np.tensordot(shaped(x1), shaped(x2), axes)
+    return np.tensordot(as_array(x1), as_array(x2), axes)
 
 
 @overrides(np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
-    return np.vecdot(shaped(x1), shaped(x2), axis=axis)
+    return np.vecdot(as_array(x1), as_array(x2), axis=axis)  # type: ignore[call-overload]

@@ -7,7 +7,7 @@ import numpy as np
 from tape.dispatch import Family, Op
 
 
-def _irfftn(x: Any, axes: tuple[int, ...], norm: str, n: int) -> Any:
+def _irfftn(x: Any, axes: tuple[int, ...], norm: Any, n: int) -> Any:
     return np.fft.irfftn(x, [*(x.shape[axis] for axis in axes[:-1]), n], axes, norm)
 
 

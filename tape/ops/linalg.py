@@ -35,5 +35,5 @@ eigvalsh = matrix_op("eigvalsh", np.linalg.eigvalsh)  # attribute: UPLO
 svd = matrix_op("svd", np.linalg.svd)  # attribute: full_matrices
 svdvals = matrix_op("svdvals", np.linalg.svdvals)
 
-# x itself, with a derivative of NaN where the condition holds. Elements that are discarded later stay harmless.
+# x itself, with a derivative of NaN where the condition holds. What is discarded later stays harmless.
 no_derivative = Op("no_derivative", lambda x, condition: x, Family.ELEMENTWISE, "x condition")

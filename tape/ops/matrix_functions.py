@@ -40,9 +40,9 @@ def _keeping_dtype(name: str) -> Callable[[Any], Any]:
 def _frechet(a: Any, e: Any, function: str) -> Any:
     """The derivative of a matrix function along ``e``: a corner of the function of ``[[a, e], [0, a]]``."""
     a, e = np.broadcast_arrays(a, e)
-    size = lambda x: abs(x).sum(axis=-2, keepdims=True).max(axis=-1, keepdims=True, initial=0)
+    size_a, size_e = (np.linalg.matrix_norm(x, ord=1, keepdims=True) for x in (a, e))
     # A large e would make SciPy scale the block further than a needs, and lose a's digits.
-    scale = np.ldexp(np.ones((), size(e).dtype), np.frexp(size(e))[1] - np.frexp(size(a))[1].clip(-20) + 4)
+    scale = np.ldexp(np.ones((), size_e.dtype), np.frexp(size_e)[1] - np.frexp(size_a)[1].clip(-20) + 4)
     n = a.shape[-1]
     block = np.zeros((*a.shape[:-2], 2 * n, 2 * n), np.result_type(a, e))
     block[..., :n, :n] = block[..., n:, n:] = a

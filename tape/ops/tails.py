@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special as sp
 
 from tape.dispatch import Family, Op
-from tape.ops.elementwise import stop_gradient
+from tape.ops.elementwise import stop_gradient, where
 from tape.ops.special import psi_difference
 from tape.tensors import Array
 
@@ -55,14 +55,14 @@ def _integrate(integrand: Integrand, scale: Array, end: Array) -> tuple[Array, l
 def gamma_tail(a: Array, x: Array) -> Tail:
     """The tail of a gamma distribution at a positive, finite ``x``."""
     is_lower = x < a + 1
-    outwards = np.where(is_lower, -1.0, 1.0)
+    outwards = where(is_lower, -1.0, 1.0)
 
     def integrand(s: Array) -> tuple[Array, ...]:
         s = outwards * s
         return a * s - x * np.expm1(s), s
 
     scale = 1 / (abs(a - x) + np.sqrt(x) + 1)
-    width, (shift,) = _integrate(integrand, scale, np.where(is_lower, 50 / a, 0))
+    width, (shift,) = _integrate(integrand, scale, where(is_lower, 50 / a, 0))
     return Tail(is_lower, width, [np.log(x) - sp.psi(a) + shift])
 
 
@@ -71,9 +71,9 @@ def beta_tail(a: Array, b: Array, x: Array, y: Array) -> Tail:
     is_lower = x * (b + 1) < y * (a + 1)
     # The density has two forms, one in x and one in y. Far out, only that of the tail's own side
     # cannot overflow, but it cancels when its variable is near 1.
-    in_x = np.where(is_lower, y > 0.1, x < 0.1)
-    power, base = np.where(in_x, a, b), np.where(in_x, x, y)
-    direction = np.where(in_x == is_lower, -1.0, 1.0)
+    in_x = where(is_lower, y > 0.1, x < 0.1)
+    power, base = where(in_x, a, b), where(in_x, x, y)
+    direction = where(in_x == is_lower, -1.0, 1.0)
 
     def integrand(s: Array) -> tuple[Array, ...]:
         s = direction * s
@@ -81,33 +81,33 @@ def beta_tail(a: Array, b: Array, x: Array, y: Array) -> Tail:
         return power * s - (a + b) * growth, s, growth
 
     scale = 1 / (abs(a * y - b * x) + np.sqrt((a + b) * x * y) + 1)
-    width, (shift, growth) = _integrate(integrand, scale, 50 / np.where(is_lower, a, b))
-    by_a = log_of(x, y) + psi_difference(a, b) + np.where(in_x, shift, 0) - growth
-    by_b = log_of(y, x) + psi_difference(b, a) + np.where(in_x, 0, shift) - growth
+    width, (shift, growth) = _integrate(integrand, scale, 50 / where(is_lower, a, b))
+    by_a = log_of(x, y) + psi_difference(a, b) + where(in_x, shift, 0) - growth
+    by_b = log_of(y, x) + psi_difference(b, a) + where(in_x, 0, shift) - growth
     return Tail(is_lower, width, [by_a, by_b])
 
 
 def log_of(x: Array, y: Array) -> Array:
     """``log(x)``, where ``y`` is ``1 - x``."""
-    return np.where(x < y, np.log(x), np.log1p(-y))
+    return where(x < y, np.log(x), np.log1p(-y))
 
 
 def gamma_log_density(a: Array, x: Array) -> Array:
-    return np.where(x == np.inf, -np.inf, sp.xlogy(a - 1, x) - x - sp.gammaln(a))
+    return where(x == np.inf, -np.inf, sp.xlogy(a - 1, x) - x - sp.gammaln(a))
 
 
 def beta_log_density(a: Array, b: Array, x: Array, y: Array) -> Array:
     """The log-density at ``x``, where ``y`` is ``1 - x``."""
     in_x = x < y
-    base = np.where(in_x, x, y)
-    own, other = np.where(in_x, a, b), np.where(in_x, b, a)
+    base = where(in_x, x, y)
+    own, other = where(in_x, a, b), where(in_x, b, a)
     return sp.xlogy(own - 1, base) + sp.xlog1py(other - 1, -base) - sp.betaln(a, b)
 
 
 def t_log_density(df: Array, t: Array) -> Array:
     df = np.minimum(df, 1e100)  # infinity stands for the normal distribution
     z = t / np.sqrt(df)
-    spread = np.where(abs(z) > 1e100, 2 * np.log(abs(z)), np.log1p(z * z))
+    spread = where(abs(z) > 1e100, 2 * np.log(abs(z)), np.log1p(z * z))
     return np.log(sp.poch(df / 2, 0.5) / np.sqrt(df * np.pi)) - (df + 1) / 2 * spread
 
 
@@ -119,13 +119,13 @@ def t_as_beta(df: Array, t: Array) -> tuple[Array, Array]:
 def odds_as_probabilities(odds: Array) -> tuple[Array, Array]:
     """``odds / (1 + odds)`` and one minus that, each to full precision."""
     against = 1 / (1 + odds)
-    return np.where(odds > 1, 1 - against, odds * against), against
+    return where(odds > 1, 1 - against, odds * against), against
 
 
 def _logarithm(
     probability: Callable[..., Any], rest: Callable[..., Any], far: Callable[..., Any], *inputs: Any
 ) -> Any:
-    """The log of ``probability``: from the ``rest`` where it is near 1, and by ``far`` where it underflows."""
+    """The log of ``probability``: from the ``rest`` where it is near 1, by ``far`` where it underflows."""
     inputs = np.broadcast_arrays(*inputs)
     with np.errstate(all="ignore"):
         p = np.asarray(probability(*inputs))
@@ -134,7 +134,7 @@ def _logarithm(
             result[near] = np.log1p(-rest(*(x[near] for x in inputs)))
         if (lost := p < _UNDERFLOW).any():
             found = far(*(x[lost] for x in inputs))
-            result[lost] = np.where(np.isnan(found), result[lost], found)  # NaN at the end of the support
+            result[lost] = where(np.isnan(found), result[lost], found)  # NaN at the end of the support
     return result[()]
 
 

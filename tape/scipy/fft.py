@@ -10,8 +10,9 @@ from scipy import fft as _scipy
 from tape.dispatch import Op
 from tape.errors import TapeValueError
 from tape.numpy import fft as _numpy
+from tape.numpy._arguments import as_inexact, on_axis
 from tape.numpy._matrices import conj
-from tape.numpy._mirror import Function, forwarding, inexact, mirrors
+from tape.numpy._mirror import Function, forwarding, mirrors
 from tape.numpy.fft import OPPOSITE_NORM
 from tape.ops.matrix_functions import INVERSE_TYPE
 from tape.ops.matrix_functions import dct as _dct
@@ -47,7 +48,7 @@ def _many_axes(name: str, transform: Function) -> Function:
         x: Any, s: Any = None, axes: Any = default_axes, norm: Any = None, overwrite_x: bool = False,
         workers: Any = None, *, plan: Any = None,
     ) -> Array:  # fmt: skip
-        x = inexact(x)
+        x = as_inexact(x)
         return transform(x, *_lengths_and_axes(x, s, axes), norm)
 
     return mirrors(getattr(_scipy, name))(function)
@@ -86,16 +87,18 @@ def _scaled(x: Array, axis: int, factor: float, ends: list[int], at_ends: float)
         return x if factor == 1 else x * factor
     weights = np.full(x.shape[axis], factor, np.finfo(x.dtype).dtype)
     weights[ends] *= at_ends
-    return x * weights.reshape(-1, *[1] * (x.ndim - axis - 1))
+    return x * on_axis(weights, axis, x.ndim)
 
 
 def _trigonometric(name: str, x: Any, kind: int, s: Any, axes: Any, norm: Any, orthogonalize: Any) -> Array:
     """Any of SciPy's variants, as the orthonormal transform between two rescalings."""
     if kind not in INVERSE_TYPE or norm not in OPPOSITE_NORM:
-        raise TapeValueError(f"Invalid type {kind!r} or norm {norm!r}. See the documentation of scipy.fft.{name}.")
+        raise TapeValueError(
+            f"Invalid type {kind!r} or norm {norm!r}. See the documentation of scipy.fft.{name}."
+        )
     if name.startswith("i"):
         kind, norm = INVERSE_TYPE[kind], OPPOSITE_NORM[norm]
-    op, x = _dct if "dct" in name else _dst, inexact(x)
+    op, x = _dct if "dct" in name else _dst, as_inexact(x)
     plain = not (norm == "ortho" if orthogonalize is None else orthogonalize)
     before, after = _ENDS.get((op, kind), ([], [])) if plain else ([], [])
     for length, axis in zip(*_lengths_and_axes(x, s, axes)):

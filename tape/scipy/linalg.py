@@ -12,8 +12,18 @@ from tape import ops
 from tape.errors import TapeValueError, UnsupportedError
 from tape.numpy import _matrices
 from tape.numpy import linalg as _numpy
-from tape.numpy._matrices import adjoint, conj, hermitian_from, identity, matrices, square, substitute, triangle
-from tape.numpy._mirror import Function, forwarding, inexact, is_batched, mirrors, shaped
+from tape.numpy._arguments import as_array, as_inexact
+from tape.numpy._matrices import (
+    adjoint,
+    conj,
+    hermitian_from,
+    identity,
+    matrices,
+    square,
+    substitute,
+    triangle,
+)
+from tape.numpy._mirror import Function, forwarding, is_batched, mirrors
 from tape.ops import linalg as _ops
 from tape.ops import matrix_functions as _more
 from tape.tensors import Array
@@ -25,12 +35,14 @@ __getattr__ = forwarding(_scipy)
 def _refuse(**options: Any) -> None:
     for name, given in options.items():
         if given is not None and given is not False:
-            raise UnsupportedError(f"The argument {name} does not work with tensors. Leave it out, or pass ndarrays.")
+            raise UnsupportedError(
+                f"The argument {name} does not work with tensors. Leave it out, or pass ndarrays."
+            )
 
 
 def _on_columns(solver: Function, a: Array, b: Any) -> Array:
     """Apply ``solver``, which takes matrices, to a right-hand side that may be a vector."""
-    b = inexact(b)
+    b = as_inexact(b)
     if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
         raise TapeValueError(f"The shapes of a {a.shape} and b {b.shape} are incompatible.")
     return solver(b[:, None])[..., 0] if b.ndim == 1 else solver(b)
@@ -90,7 +102,11 @@ def solve_triangular(
     overwrite_b: bool = False, check_finite: bool = True,
 ) -> Array:  # fmt: skip
     a, lower = _transposed(square(a), trans), bool(lower) == (trans in (0, "N"))
-    a = triangle(a, lower, strict=True) + identity(a.shape[-1], a.dtype) if unit_diagonal else triangle(a, lower)
+    a = (
+        triangle(a, lower, strict=True) + identity(a.shape[-1], a.dtype)
+        if unit_diagonal
+        else triangle(a, lower)
+    )
     return _on_columns(lambda b: substitute(a, b, lower), a, b)
 
 
@@ -138,9 +154,11 @@ def lu(
 
 
 @mirrors(_scipy.lu_solve)
-def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True) -> Array:
+def lu_solve(
+    lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
+) -> Array:
     packed = square(lu_and_piv[0])
-    order = _more.lu_permutation(shaped(lu_and_piv[1]), length=packed.shape[-1])
+    order = _more.lu_permutation(as_array(lu_and_piv[1]), length=packed.shape[-1])
     lower, upper = (_transposed(factor, trans) for factor in _factors(packed))
 
     def solver(b: Array) -> Array:
@@ -237,11 +255,16 @@ def eigh(
     overwrite_b: bool = False, type: int = 1, check_finite: bool = True, subset_by_index: Any = None,
     subset_by_value: Any = None, driver: Any = None,
 ) -> Any:  # fmt: skip
-    a, undo = (a, lambda v: v) if b is None else _standard_problem(square(a), b, lower, type)
+    undo: Function = lambda v: v
+    if b is not None:
+        a, undo = _standard_problem(square(a), b, lower, type)
     side = "L" if lower else "U"
-    w, v = (_numpy.eigvalsh(a, side), None) if eigvals_only else _numpy.eigh(a, side)
+    if eigvals_only:
+        w = _numpy.eigvalsh(a, side)
+        return w[..., _subset(w, subset_by_index, subset_by_value)]
+    w, v = _numpy.eigh(a, side)
     chosen = _subset(w, subset_by_index, subset_by_value)
-    return w[..., chosen] if eigvals_only else (w[..., chosen], undo(v[..., chosen]))
+    return w[..., chosen], undo(v[..., chosen])
 
 
 @mirrors(_scipy.eigvalsh)
@@ -277,13 +300,15 @@ def lstsq(
     a: Any, b: Any, cond: Any = None, overwrite_a: bool = False, overwrite_b: bool = False,
     check_finite: bool = True, lapack_driver: Any = None,
 ) -> Any:  # fmt: skip
-    a, b = matrices(a), inexact(b)
+    a, b = matrices(a), as_inexact(b)
     x, residuals, rank, s = _numpy.lstsq(a, b, _matrices.epsilon(a) if cond is None else cond)
     return x, residuals[0] if b.ndim == 1 and residuals.size else residuals, rank.astype(int), s
 
 
 @mirrors(_scipy.pinv)
-def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True) -> Any:
+def pinv(
+    a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True
+) -> Any:
     a = matrices(a)
     if min(atol or 0, rtol or 0) < 0:
         raise TapeValueError(f"atol and rtol cannot be negative, but they are {atol} and {rtol}.")
@@ -303,13 +328,15 @@ def pinvh(
 
 
 @mirrors(_scipy.norm)
-def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Array:
+def norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Array:
     return _numpy.norm(a, ord, axis, keepdims)
 
 
 @mirrors(_scipy.block_diag)
 def block_diag(*arrs: Any) -> Array:
-    blocks = [np.atleast_2d(shaped(block)) for block in arrs]
+    blocks = [np.atleast_2d(as_array(block)) for block in arrs]
     stack = np.broadcast_shapes(*(block.shape[:-2] for block in blocks))
     width, start, rows = sum(block.shape[-1] for block in blocks), 0, []
     for block in blocks:
@@ -321,7 +348,7 @@ def block_diag(*arrs: Any) -> Array:
 
 
 def _vectors(x: Any) -> Array:
-    return np.atleast_1d(shaped(x))
+    return np.atleast_1d(as_array(x))
 
 
 @mirrors(_scipy.toeplitz)
@@ -329,7 +356,9 @@ def toeplitz(c: Any, r: Any = None) -> Array:
     c = _vectors(c)
     r = conj(c) if r is None else _vectors(r)
     stack = np.broadcast_shapes(c.shape[:-1], r.shape[:-1])
-    diagonals = np.concatenate([np.broadcast_to(x, stack + x.shape[-1:]) for x in (c, r[..., :0:-1])], axis=-1)
+    diagonals = np.concatenate(
+        [np.broadcast_to(x, stack + x.shape[-1:]) for x in (c, r[..., :0:-1])], axis=-1
+    )
     return diagonals[..., np.arange(c.shape[-1])[:, None] - np.arange(r.shape[-1])]
 
 

@@ -10,22 +10,18 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import special as _special
 
 from tape import ops
 from tape.errors import TapeValueError
-from tape.numpy._mirror import Function, forwarding, inexact, mirrors, shaped
+from tape.numpy._arguments import as_array, as_inexact, axes_of
+from tape.numpy._mirror import Function, forwarding, mirrors
 from tape.numpy._protocols import on_plain_values
 from tape.ops import special as _ops
 from tape.tensors import Array
 
 __all__ = list(_special.__all__)
 __getattr__ = forwarding(_special)
-
-
-def _axes(x: Array, axis: Any) -> tuple[int, ...]:
-    return tuple(range(x.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
 
 
 def _peak(x: Array, axes: tuple[int, ...]) -> Array:
@@ -41,18 +37,20 @@ def _finite(x: Array) -> Array:
 
 
 @mirrors(_special.logsumexp)
-def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Any:
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
     """``log(sum(b * exp(a)))``. Where every term is zero, the result is ``-inf`` with a zero gradient."""
-    a = inexact(a)
+    a = as_inexact(a)
     if b is None:
         a = a if a.ndim else a[None]
-        axes = _axes(a, axis)
+        axes = axes_of(axis, a.ndim)
         peak = _peak(a, axes)
         terms = np.exp(a - _finite(peak))
     else:
-        b = np.asarray(b, a.dtype) if type(b) in (int, float) else inexact(b)
+        b = np.asarray(b, a.dtype) if type(b) in (int, float) else as_inexact(b)
         a = ops.broadcast_to(a, shape=np.broadcast_shapes(a.shape, b.shape, (1,)))
-        axes = _axes(a, axis)
+        axes = axes_of(axis, a.ndim)
         peak = _peak(ops.where(b == 0, -np.inf, a), axes)
         powers = np.exp(a - _finite(peak))
         terms = ops.where((b == 0) & ~np.isfinite(powers), 0, b * powers)
@@ -67,42 +65,44 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
 
 @mirrors(_special.softmax)
 def softmax(x: Any, axis: Any = None) -> Array:
-    x = inexact(x)
-    axes = _axes(x, axis)
+    x = as_inexact(x)
+    axes = axes_of(axis, x.ndim)
     terms = np.exp(x - _peak(x, axes))
     return terms * (1 / ops.sum(terms, axis=axes, keepdims=True))
 
 
 @mirrors(_special.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Array:
-    x = inexact(x)
-    axes = _axes(x, axis)
+    x = as_inexact(x)
+    axes = axes_of(axis, x.ndim)
     shifted = x - _finite(_peak(x, axes))
     return shifted - np.log(ops.sum(np.exp(shifted), axis=axes, keepdims=True))
 
 
 @mirrors(_special.softplus)
 def softplus(x: Any, **options: Any) -> Array:
-    return np.logaddexp(0, shaped(x), **options)
+    return np.logaddexp(0, as_array(x), **options)
 
 
 @mirrors(_special.sinc)
 def sinc(x: Any) -> Array:
-    return np.sinc(shaped(x))
+    return np.sinc(as_array(x))
 
 
 @mirrors(_special.polygamma)
 def polygamma(n: Any, x: Any) -> Array:
-    n, x = shaped(n), inexact(x)
+    n, x = as_array(n), as_inexact(x)
     sign = 1.0 - 2.0 * ((n + 1) % 2)
-    return np.where(n == 0, _special.psi(x), sign * _special.gamma(n + 1.0) * _special.zeta(n + 1.0 + (n == 0), x))
+    return np.where(
+        n == 0, _special.psi(x), sign * _special.gamma(n + 1.0) * _special.zeta(n + 1.0 + (n == 0), x)
+    )
 
 
 @mirrors(_special.multigammaln)
 def multigammaln(a: Any, d: int) -> Array:
-    if not np.isscalar(d) or d != math.floor(d):
+    if np.ndim(d) or d != math.floor(d):
         raise TapeValueError(f"d should be a positive integer (the dimension), not {d!r}.")
-    a = inexact(a)
+    a = as_inexact(a)
     terms = _special.gammaln(a[..., None] - np.arange(d, dtype=a.dtype) / 2)
     return np.where(a > (d - 1) / 2, np.sum(terms, axis=-1) + d * (d - 1) / 4 * math.log(math.pi), np.nan)[()]
 
@@ -111,15 +111,17 @@ def multigammaln(a: Any, d: int) -> Array:
 def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Array:
     if exact or extend != "zero":
         return on_plain_values(_special.factorial, "factorial with exact= or extend=", (n, exact, extend), {})
-    n = inexact(n).astype(float)
+    n = as_inexact(n).astype(float)
     return np.where(n < 0, 0, _special.gamma(n + 1))[()]
 
 
 @mirrors(_special.comb)
 def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Array:
     if exact:
-        return on_plain_values(_special.comb, "comb(exact=True)", (N, k), {"exact": True, "repetition": repetition})
-    n, k = shaped(N), shaped(k)
+        return on_plain_values(
+            _special.comb, "comb(exact=True)", (N, k), {"exact": True, "repetition": repetition}
+        )
+    n, k = as_array(N), as_array(k)
     if repetition:
         return np.where((k == 0) & (n >= 0), 1, comb(n + k - 1, k))[()]
     return np.where((k <= n) & (k >= 0), _special.binom(n, k), 0)[()]
@@ -134,8 +136,8 @@ def _spherical(kind: str) -> Function:
     op = _ops.SPHERICAL[kind]
 
     def function(n: Any, z: Any, derivative: bool = False) -> Array:
-        n = shaped(n).astype(np.intp)
-        return _ops.spherical_slope(kind, n, inexact(z)) if derivative else op(n, z)
+        n = as_array(n).astype(np.intp)
+        return _ops.spherical_slope(kind, n, as_inexact(z)) if derivative else op(n, z)
 
     return mirrors(op.kernel)(function)
 

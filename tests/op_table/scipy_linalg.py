@@ -36,7 +36,9 @@ ROWS = [
     row("solve", SYSTEMS, [(definite(3, 3).astype(np.float32), values(3).astype(np.float32))]),
     row("solve", SYSTEMS[:1], transposed=True),
     *(row("solve", SYSTEMS[::2], assume_a=structure) for structure in STRUCTURES),
-    Row("scipy.linalg.solve (her)", hermitian(partial(linalg.solve, assume_a="her", lower=True)), SYSTEMS[1:2]),
+    Row(
+        "scipy.linalg.solve (her)", hermitian(partial(linalg.solve, assume_a="her", lower=True)), SYSTEMS[1:2]
+    ),
     row("solve_triangular", [*SYSTEMS, (general(50, 50) + 20 * np.eye(50), values(50, 2))]),
     row("solve_triangular", SYSTEMS, trans="C", lower=True),
     row("solve_triangular", SYSTEMS, trans=1, unit_diagonal=True),
@@ -61,7 +63,9 @@ ROWS = [
     row("expm", SMALL, each(values(3, 3).astype(np.float32), np.eye(2, dtype=int))),
     row("sqrtm", SQUARE + each(np.eye(3)), each(np.diag([4.0, -1])), dynamic=True),
     row("logm", SQUARE[::2], dynamic=True),
-    row("solve_sylvester", [(general(3, 3), general(2, 2), values(3, 2)), (COMPLEX, COMPLEX, complexes(3, 3))]),
+    row(
+        "solve_sylvester", [(general(3, 3), general(2, 2), values(3, 2)), (COMPLEX, COMPLEX, complexes(3, 3))]
+    ),
     row("solve_continuous_lyapunov", [(general(3, 3), values(3, 3)), (COMPLEX, complexes(3, 3))]),
     row("solve_discrete_lyapunov", [(values(3, 3) / 5, values(3, 3)), (COMPLEX / 20, complexes(3, 3))]),
     row("eig", each(complexes(3, 3)), each(np.diag([1.0, 2])), dynamic=True),
@@ -69,7 +73,11 @@ ROWS = [
     Row("scipy.linalg.eigh", up_to_phase, DEFINITE),
     Row("scipy.linalg.eigh (subset)", partial(up_to_phase, lower=False, subset_by_index=(1, 2)), DEFINITE),
     *(
-        Row(f"scipy.linalg.eigh (type={kind})", partial(up_to_phase, type=kind), [(values(3, 3), definite(3, 3))])
+        Row(
+            f"scipy.linalg.eigh (type={kind})",
+            partial(up_to_phase, type=kind),
+            [(values(3, 3), definite(3, 3))],
+        )
         for kind in (1, 2, 3)
     ),
     row("eigvalsh", [*DEFINITE, (COMPLEX + 1, HERMITIAN)]),
@@ -79,7 +87,11 @@ ROWS = [
     row("qr", each(values(4, 3)) + WIDE),
     row("qr", TALL, mode="economic"),
     row("qr", TALL[1:], mode="r"),
-    row("lstsq", [(values(5, 3), values(5)), (values(4, 2), values(4, 3)), (values(2, 4), values(2))], dynamic=True),
+    row(
+        "lstsq",
+        [(values(5, 3), values(5)), (values(4, 2), values(4, 3)), (values(2, 4), values(2))],
+        dynamic=True,
+    ),
     row("pinv", TALL + WIDE),
     row("pinv", each(np.diag([5, 3, 1.0]) + values(3, 3) / 9), atol=2, return_rank=True),
     row("pinvh", DEFINITE),
@@ -90,17 +102,34 @@ ROWS = [
 ]
 
 SIGNALS = each(values(3, 4), complexes(2, 3))
-for name in "fft ifft irfft hfft fft2 ifftn irfft2 hfft2 hfftn fftshift dctn idctn dstn idstn".split():
+for name in [
+    "fft",
+    "ifft",
+    "irfft",
+    "hfft",
+    "fft2",
+    "ifftn",
+    "irfft2",
+    "hfft2",
+    "hfftn",
+    "fftshift",
+    "dctn",
+    "idctn",
+    "dstn",
+    "idstn",
+]:
     ROWS.append(Row(f"scipy.fft.{name}", getattr(fft, name), SIGNALS, each(values(2, 4).astype(np.float32))))
-for name in "rfft ihfft rfftn ihfft2 ihfftn".split():
+for name in ["rfft", "ihfft", "rfftn", "ihfft2", "ihfftn"]:
     ROWS.append(Row(f"scipy.fft.{name}", partial(getattr(fft, name), norm="forward"), SIGNALS[:1]))
-for name in ("dct", "idct", "dst", "idst"):
-    variants = [{}, {"norm": "ortho", "n": 5, "axis": 0}, {"norm": "forward", "orthogonalize": True, "n": 3}]
-    ROWS += [
-        Row(
-            f"scipy.fft.{name} (type={kind})",
-            lambda x, f=partial(getattr(fft, name), type=kind), variants=variants: [f(x, **k) for k in variants],
-            SIGNALS[:1],
-        )
-        for kind in (1, 2, 3, 4)
-    ]
+
+
+def variants(transform, kind):
+    options = [{}, {"norm": "ortho", "n": 5, "axis": 0}, {"norm": "forward", "orthogonalize": True, "n": 3}]
+    return lambda x: [transform(x, kind, **keywords) for keywords in options]
+
+
+ROWS += [
+    Row(f"scipy.fft.{name} (type={kind})", variants(getattr(fft, name), kind), SIGNALS[:1])
+    for name in ("dct", "idct", "dst", "idst")
+    for kind in (1, 2, 3, 4)
+]

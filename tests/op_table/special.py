@@ -16,7 +16,9 @@ EDGES = np.array([0, 1, -1, 0.5, 1e-30, 800, np.inf, -np.inf, np.nan])
 def rows(names, *samples, **options):
     """Values are also compared in float32, and with the last argument at its edges."""
     edges = [tuple(x.astype(np.float32) for x in samples[0]), (*(x.flat[0] for x in samples[0][:-1]), EDGES)]
-    return [Row(f"special.{name}", getattr(special, name), samples, edges, **options) for name in names.split()]
+    return [
+        Row(f"special.{name}", getattr(special, name), samples, edges, **options) for name in names.split()
+    ]
 
 
 def of_integer_order(names):
@@ -76,5 +78,9 @@ ROWS = [
         [(REAL, ORDER), (ORDER, POSITIVE)],
         [(WITH_INFINITIES, np.array([0.0, 1, 2])), (REAL, np.zeros(3)), (REAL, -ORDER)],
     ),
-    Row("special.logsumexp (sign)", lambda a, b: special.logsumexp(a, 0, b, return_sign=True), [(ORDER, REAL)]),
+    Row(
+        "special.logsumexp (sign)",
+        lambda a, b: special.logsumexp(a, 0, b, return_sign=True),
+        [(ORDER, POSITIVE * [1, -1, 1] * [[-1], [0.3]])],
+    ),
 ]

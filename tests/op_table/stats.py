@@ -32,7 +32,12 @@ def continuous(name):
     moved = (*shapes, np.array(0.2), np.array(1.3))
     bad_scale = (POINTS, *shapes, np.array(0), np.array([[-1.0], [0], [2]]))
     edges = [(EDGES, *shapes), (POINTS, *moved), bad_scale, (POINTS, *(-shape for shape in shapes))]
-    yield Row(f"stats.{name}", methods(name, "pdf", "logpdf", *PROBABILITIES), [(inside(name, POINTS), *moved)], edges)
+    yield Row(
+        f"stats.{name}",
+        methods(name, "pdf", "logpdf", *PROBABILITIES),
+        [(inside(name, POINTS), *moved)],
+        edges,
+    )
     if name != "truncnorm":
         quantiles = [(np.array([0.1, 0.45, 0.8]), *moved)]
         yield Row(f"stats.{name} (quantiles)", methods(name, "ppf", "isf"), quantiles, [(EDGES, *moved)])
@@ -41,8 +46,13 @@ def continuous(name):
 def discrete(name):
     *counts, last = [np.array(shape) for shape in DISCRETE[name]]
     low, high = getattr(stats, name).support(*counts, last)
-    ends = np.array([[0.0], [1], [-1]])
-    edges = [(EDGES[1:], *counts, last), (np.arange(3), *counts, ends), (np.arange(3), *counts, last, np.array(1))]
+    # At p = 1, SciPy's own geom and bernoulli give NaN for a certain outcome.
+    ends = np.array([[0.0], [-1], [0.5 if name in ("geom", "bernoulli") else 1]])
+    edges = [
+        (EDGES[1:], *counts, last),
+        (np.arange(3), *counts, ends),
+        (np.arange(3), *counts, last, np.array(1)),
+    ]
     samples = [(np.arange(low, min(high, 5)).astype(int), *counts, last)]
     return Row(f"stats.{name}", methods(name, "pmf", "logpmf", *PROBABILITIES), samples, edges)
 

@@ -19,7 +19,7 @@ def _first_over_x(x: Array, value: Array, sign: int, scale: Any = 1) -> Array:
 
 
 def _unless_far(slope: Array, value: Array, v: Any, x: Array, sign: Any) -> Array:
-    """The ``slope`` of a scaled I (``sign`` is that of x) or K (-1). Far out it cancels, and a series is used."""
+    """The ``slope`` of a scaled I (``sign`` is that of x) or K (-1), or a series where that cancels."""
     m, r = 4 * v * v - 1, 1 / x
     series = polynomial(r, (0, -0.5, sign * m / 8, m / 8, -sign * m * (m - 24) / 128))
     return np.where(np.real(x) ** 2 > (3000 * (1 + abs(v))) ** 2, value * series, slope)
@@ -34,7 +34,9 @@ def _i0e_slope(x: Array) -> Array:
 @in_double
 def _i1e_slope(x: Array) -> Array:
     value, sign = sp.i1e(x), np.sign(x)
-    return _unless_far(sp.i0e(x) - _first_over_x(x, value, 1, np.exp(-abs(x))) - sign * value, value, 1, x, sign)
+    return _unless_far(
+        sp.i0e(x) - _first_over_x(x, value, 1, np.exp(-abs(x))) - sign * value, value, 1, x, sign
+    )
 
 
 @in_double

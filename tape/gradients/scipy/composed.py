@@ -4,25 +4,27 @@ import numpy as np
 from scipy import special as sp
 
 from tape.gradients.partials import cast
-from tape.numpy._mirror import Function, inexact
+from tape.numpy._arguments import as_inexact
+from tape.numpy._mirror import Function
 from tape.numpy._protocols import implements
+from tape.ops.tails import odds_as_probabilities
 from tape.tensors import Array
 
 
 def _compose(ufunc: np.ufunc, formula: Function) -> None:
     def version(*inputs: Array) -> Array:
-        kinds = [x if type(x) in (int, float) else inexact(x).dtype for x in inputs]
+        kinds = [x if type(x) in (int, float) else as_inexact(x).dtype for x in inputs]
         dtype = np.result_type(*kinds, np.float32)
-        return formula(*(cast(inexact(x), dtype) for x in inputs))
+        return formula(*(cast(as_inexact(x), dtype) for x in inputs))
 
     implements(ufunc)(version)
 
 
 def _of_f(f: Function) -> Function:
-    return lambda m, n, x: f(m / 2, n / 2, m * x / (m * x + n), n / (m * x + n))
+    return lambda m, n, x: f(m / 2, n / 2, *odds_as_probabilities(x * m / n))
 
 
-for _ufunc, _formula in {
+_FORMULAS: dict[np.ufunc, Function] = {
     sp.log1p: np.log1p,
     sp.expm1: np.expm1,
     sp.exp2: np.exp2,
@@ -37,5 +39,6 @@ for _ufunc, _formula in {
     sp.pdtrc: lambda k, mean: sp.gammainc(np.floor(k) + 1, mean),
     sp.fdtr: _of_f(lambda a, b, x, y: np.where(x < y, sp.betainc(a, b, x), sp.betaincc(b, a, y))),
     sp.fdtrc: _of_f(lambda a, b, x, y: np.where(x < y, sp.betaincc(a, b, x), sp.betainc(b, a, y))),
-}.items():
+}
+for _ufunc, _formula in _FORMULAS.items():
     _compose(_ufunc, _formula)

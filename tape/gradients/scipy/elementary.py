@@ -32,7 +32,11 @@ define(sp.xlogy, lambda g, y: g * np.log(y), lambda g, x, y: g * _ratio(x, y))
 define(sp.xlog1py, lambda g, y: g * np.log1p(y), lambda g, x, y: g * _ratio(x, 1 + y))
 define(sp.entr, lambda g, x: -g * (1 + np.log(x)))
 define(sp.rel_entr, lambda g, x, y: g * (1 + _log_ratio(x, y)), lambda g, x, y: -g * _ratio(x, y))
-define(sp.kl_div, lambda g, x, y: g * _log_ratio(x, y), lambda g, x, y: g * np.where(x == y, 1 - _ratio(x, y), (y - x) / y))
+define(
+    sp.kl_div,
+    lambda g, x, y: g * _log_ratio(x, y),
+    lambda g, x, y: g * np.where(x == y, 1 - _ratio(x, y), (y - x) / y),
+)
 
 
 @in_double
@@ -118,7 +122,9 @@ def _of_outputs(*slopes: Formula) -> Formula:
 
 def _airy(g: tuple[Array, ...], x: Array, out: tuple[Array, ...]) -> Array:
     ai, ai_slope, bi, bi_slope = out
-    return sum(part * slope for part, slope in zip(g, (ai_slope, x * ai, bi_slope, x * bi)) if part is not None)
+    return sum(
+        part * slope for part, slope in zip(g, (ai_slope, x * ai, bi_slope, x * bi)) if part is not None
+    )
 
 
 def _fresnel_angle(x: Array) -> Array:

@@ -54,7 +54,9 @@ define(sp.loggamma, lambda g, x: g * sp.psi(x))
 define(sp.rgamma, lambda g, x: g * _rgamma_slope(x))
 define(sp.psi, _psi)
 define(trigamma, lambda g, x: -2 * g * hurwitz_zeta(3.0, x))
-define(psi_difference, lambda g, a, b: g * (trigamma(a + b) - trigamma(a)), lambda g, a, b: g * trigamma(a + b))
+define(
+    psi_difference, lambda g, a, b: g * (trigamma(a + b) - trigamma(a)), lambda g, a, b: g * trigamma(a + b)
+)
 
 define(sp.betaln, lambda g, a, b: -g * _psi_difference(a, b), lambda g, a, b: -g * _psi_difference(b, a))
 define(
@@ -64,7 +66,9 @@ define(
 )
 define(
     sp.poch,
-    lambda g, a, b, out: g * np.where(out == 0, sp.gamma(a + b) * _rgamma_slope(a), out * _psi_difference(a, b)),
+    lambda g, a, b, out: (
+        g * np.where(out == 0, sp.gamma(a + b) * _rgamma_slope(a), out * _psi_difference(a, b))
+    ),
     lambda g, a, b, out: g * out * sp.psi(a + b),
 )
 define(

@@ -7,6 +7,7 @@ from tape.gradients.partials import Masked
 from tape.gradients.rules import Formula, define
 from tape.gradients.scipy.tools import double, in_double
 from tape.ops import tails
+from tape.ops.special import psi_difference
 from tape.ops.tails import beta_log_density, gamma_log_density
 from tape.tensors import Array
 
@@ -54,7 +55,11 @@ def _betainc_by_shape(a: Array, b: Array, x: Array, which: int) -> Array:
 
 
 def _define_gamma(f: np.ufunc, inverse: np.ufunc, sign: int) -> None:
-    define(f, lambda g, a, x: sign * g * _gammainc_by_shape(a, x), lambda g, a, x: sign * g * _gamma_density(a, x))
+    define(
+        f,
+        lambda g, a, x: sign * g * _gammainc_by_shape(a, x),
+        lambda g, a, x: sign * g * _gamma_density(a, x),
+    )
     define(
         inverse,
         lambda g, a, out: Masked(-g * _gammainc_by_shape(a, out) / _gamma_density(a, out), out != 0),
@@ -93,7 +98,7 @@ def _log_gammainc_by_x(g: Array, a: Array, x: Array, out: Array, upper: bool) ->
 
 
 def _log_betainc_by_shape(which: int) -> Formula:
-    return lambda g, a, b, x, y, out: g * _on_side(*_beta_score(*map(double, (a, b, x, y)), which), out)
+    return lambda g, a, b, x, y, out: g * _on_side(*_beta_score(double(a), double(b), x, y, which), out)
 
 
 def _beta_hazard(a: Array, b: Array, x: Array, y: Array, out: Array) -> Array:
@@ -125,7 +130,7 @@ def _stdtr_by_df(df: Array, t: Array) -> Array:
     by_shape = score * np.where(is_lower, sp.betainc(df / 2, 0.5, x), -sp.betainc(0.5, df / 2, y))
     slope = -np.sign(t) / 4 * by_shape - t * _t_density(df, t) / (2 * df)
     # Near zero the two terms have opposite kinks, so take the first term of the series.
-    linear = t * _t_density(df, 0) * (tails.psi_difference(df / 2, np.float64(0.5)) - 1 / df) / 2
+    linear = t * _t_density(df, 0) * (psi_difference(df / 2, np.float64(0.5)) - 1 / df) / 2
     return np.where(t * t < 1e-14 * np.minimum(df, 1), linear, np.where(np.isinf(t), 0, slope))
 
 

@@ -10,12 +10,12 @@ from tape import ops
 from tape.errors import NoGradientError
 from tape.gradients.partials import cast
 from tape.gradients.rules import Formula
-from tape.numpy._mirror import shaped
+from tape.numpy._arguments import as_array
 from tape.tensors import Array
 
 
 def double(x: Any) -> Array:
-    x = shaped(x)
+    x = as_array(x)
     return cast(x, np.result_type(x.dtype, float))
 
 

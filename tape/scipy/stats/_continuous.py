@@ -311,7 +311,14 @@ class InverseGamma(Gamma):
     includes_ends = False
 
     def formula(self, name: str) -> Any:
-        opposite = {"cdf": "sf", "sf": "cdf", "logcdf": "logsf", "logsf": "logcdf", "ppf": "isf", "isf": "ppf"}
+        opposite = {
+            "cdf": "sf",
+            "sf": "cdf",
+            "logcdf": "logsf",
+            "logsf": "logcdf",
+            "ppf": "isf",
+            "isf": "ppf",
+        }
         if name == "logpdf":
             return lambda z, a: -(a + 1) * np.log(z) - 1 / z - sp.gammaln(a)
         gamma = super().formula(opposite[name])

@@ -45,7 +45,7 @@ class Trials(Family):
         raise NotImplementedError
 
     def beta(self, k: Array, *shapes: Array) -> tuple[Array, Array, bool]:
-        """The ``a`` and ``b`` for which ``betainc(a, b, p)`` is a tail at ``k``, and whether it is the lower."""
+        """The a and b for which ``betainc(a, b, p)`` is a tail at ``k``, and whether it is the lower."""
         raise NotImplementedError
 
     def logpmf(self, k: Array, *shapes: Array) -> Array:
@@ -107,7 +107,7 @@ class NegativeBinomial(Trials):
 
     def outcome(self, k: Array, *shapes: Array) -> tuple[Array, Array, Array]:
         n = shapes[0]
-        return n, k, -sp.betaln(n, k + 1) - np.log(n + k)
+        return n, k, np.where(k == 0, 0, -sp.betaln(n, k + 1) - np.log(n + k))
 
     def beta(self, k: Array, *shapes: Array) -> tuple[Array, Array, bool]:
         return shapes[0], k + 1, True

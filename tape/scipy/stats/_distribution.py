@@ -21,7 +21,11 @@ def double(x: Any) -> Array:
 
 def choose(condition: Array, chosen: Any, other: Any) -> Array:
     """``np.where``, which costs nothing when a plain condition on the parameters never holds."""
-    return other if isinstance(condition, bool | np.bool_) and not condition else np.where(condition, chosen, other)
+    return (
+        other
+        if isinstance(condition, bool | np.bool_) and not condition
+        else np.where(condition, chosen, other)
+    )
 
 
 def exp(log: Array) -> Array:
@@ -70,7 +74,9 @@ class Frozen:
 
     def __init__(self, distribution: Distribution, args: tuple[Any, ...], kwds: dict[str, Any]) -> None:
         self._distribution, self.args, self.kwds = distribution, args, kwds
-        self._original = None if has_tensor((*args, *kwds.values())) else distribution._original(*args, **kwds)
+        self._original = (
+            None if has_tensor((*args, *kwds.values())) else distribution._original(*args, **kwds)
+        )
 
     @property
     def random_state(self) -> Any:
@@ -145,7 +151,9 @@ class Univariate(Distribution):
             scale = float(scale) if type(scale) in (int, float) else double(scale)
             # Bad parameters give NaN. It costs least to put that into the scale, which everything meets.
             scale = choose(np.logical_not(self._family.admits(*shapes) & (scale > 0)), np.nan, scale)
-            result = method(name, double(point), shapes, loc if type(loc) in (int, float) else double(loc), scale)
+            result = method(
+                name, double(point), shapes, loc if type(loc) in (int, float) else double(loc), scale
+            )
             shape = np.broadcast_shapes(result.shape, *(x.shape for x in shapes))
             return (result if result.shape == shape else np.broadcast_to(result, shape).copy())[()]
 

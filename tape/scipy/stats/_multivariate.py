@@ -11,6 +11,7 @@ from tape import ops
 from tape.errors import TapeValueError
 from tape.numpy import linalg
 from tape.numpy._matrices import hermitian_from, substitute
+from tape.ops.linalg import pinv
 from tape.scipy.stats._distribution import Distribution, double, exp
 from tape.tensors import Array
 
@@ -38,11 +39,13 @@ def _log_volume(factor: Array) -> Array:
 def _singular_logpdf(rows: Array, cov: Array) -> Array:
     """The density within the range of ``cov``, and zero outside it."""
     cov = hermitian_from(cov, lower=True)
-    w, inverse = linalg.eigvalsh(cov), linalg.pinv(cov, _RANK_CUTOFF)
-    cutoff = _RANK_CUTOFF * np.max(abs(ops.stop_gradient(w)))
-    solved = rows @ inverse
-    log = -0.5 * (np.sum(np.where(w > cutoff, np.log(w) + _LOG_2PI, 0)) + np.sum(solved * rows, axis=1))
-    outside = (linalg.norm(rows - solved @ cov, axis=1) > 1e3 * cutoff) & (w[0] <= cutoff)
+    w, inverse = linalg.eigvalsh(ops.stop_gradient(cov)), pinv(cov, rtol=_RANK_CUTOFF)
+    cutoff, null = _RANK_CUTOFF * np.max(abs(w)), np.eye(len(cov)) - inverse @ cov
+    # Filling the null space in turns the product of the other eigenvalues into a determinant.
+    rank, filler = np.sum(w > cutoff), w[-1]
+    log_det = linalg.slogdet(cov + filler * null)[1] - (len(cov) - rank) * np.log(filler)
+    log = -0.5 * (rank * _LOG_2PI + log_det + np.sum(rows @ inverse * rows, axis=1))
+    outside = (linalg.norm(rows @ null, axis=1) > 1e3 * cutoff) & (rank < len(cov))
     return np.where(w[0] < -cutoff, np.nan, np.where(outside, -np.inf, log))
 
 
@@ -51,14 +54,18 @@ def _normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool 
     x = double(x)
     centred = (x[..., None] if len(mean) == 1 and x.ndim < 2 else x) - mean
     if centred.shape[-1] != len(mean):
-        raise TapeValueError(f"Points of shape {x.shape} do not have {len(mean)} components on their last axis.")
+        raise TapeValueError(
+            f"Points of shape {x.shape} do not have {len(mean)} components on their last axis."
+        )
     rows = centred.reshape((-1, len(mean)))
     if allow_singular:
         log = _singular_logpdf(rows, cov)
     else:
         factor = linalg.cholesky(cov)
         # For many points, one product beats a solver that takes them as columns.
-        white = linalg.inv(factor) @ rows.T if len(rows) > len(mean) else substitute(factor, rows.T, lower=True)
+        white = (
+            linalg.inv(factor) @ rows.T if len(rows) > len(mean) else substitute(factor, rows.T, lower=True)
+        )
         log = -0.5 * np.sum(np.square(white), axis=0) - _log_volume(factor)
     return log.reshape([n for n in centred.shape[:-1] if n != 1])[()]
 
@@ -66,7 +73,9 @@ def _normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool 
 def _dirichlet_logpdf(x: Any, alpha: Any) -> Array:
     x, alpha = double(x), double(alpha)
     if alpha.ndim != 1 or not x.ndim or len(alpha) - len(x) not in (0, 1):
-        raise TapeValueError(f"x of shape {x.shape} needs an entry for each of alpha {alpha.shape}, or one fewer.")
+        raise TapeValueError(
+            f"x of shape {x.shape} needs an entry for each of alpha {alpha.shape}, or one fewer."
+        )
     if len(x) < len(alpha):
         x = np.concatenate([x, 1 - np.sum(x, axis=0, keepdims=True)])
     terms = sp.xlogy(alpha.reshape((-1, *[1] * (x.ndim - 1))) - 1, x)
