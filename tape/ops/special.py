@@ -53,6 +53,7 @@ def spherical_slope(kind: str, v: Any, x: Any) -> Any:
 
 
 _BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)  # B14 down to B2
+_GAUSS = ((0.5 - 0.15**0.5, 5 / 18), (0.5, 8 / 18), (0.5 + 0.15**0.5, 5 / 18))
 _FAR = 10  # from here on, the series in those numbers is exact to rounding
 
 
@@ -85,10 +86,10 @@ def _trigamma(x: Any) -> Any:
 
 def _psi_difference(a: Any, b: Any) -> Any:
     result = np.asarray(sp.psi(a + b) - sp.psi(a))
-    close = abs(b) < 1e-3 * a
-    if close.any():  # the difference cancels, so integrate the derivative at Gauss's two points
+    close = abs(b) < 1e-2 * a
+    if close.any():  # the difference cancels, so integrate the derivative at Gauss's points
         a, b = (np.broadcast_to(x, close.shape)[close] for x in (a, b))
-        result[close] = b / 2 * sum(_trigamma(a + b * (0.5 + side * 12**-0.5)) for side in (-1, 1))
+        result[close] = b * sum(weight * _trigamma(a + b * point) for point, weight in _GAUSS)
     return result[()]
 
 

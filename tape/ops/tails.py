@@ -16,8 +16,9 @@ from tape.ops.elementwise import stop_gradient, where
 from tape.ops.special import psi_difference
 from tape.tensors import Array
 
-_NODES = 96
-_FIRST = -3.6  # the weight of an earlier node would be below rounding
+_T, _STEP = np.linspace(-3.6, 4.6, 64, retstep=True)  # beyond these, every term is below rounding
+_LOG_NODES = _T - np.exp(-_T)
+_RULE = np.stack([np.exp(_LOG_NODES), _LOG_NODES + np.log(_STEP * (1 + np.exp(-_T)))], axis=1)
 _WORKING_SET = 1 << 15  # elements in one temporary array
 _UNDERFLOW = 1e-290
 
@@ -32,59 +33,68 @@ class Tail(NamedTuple):
     scores: list[Array]  # the derivatives of the log of its probability, by each shape parameter
 
 
-def _integrate(integrand: Integrand, scale: Array, end: Array) -> tuple[Array, list[Array]]:
-    """The integral over ``0 < s < end`` of a density that varies on ``scale``, and means under it.
+def _integrate(integrand: Integrand, rate: Array) -> tuple[Array, list[Array]]:
+    """The integral over ``s > 0`` of a density that falls off at about ``rate``, and means under it.
 
     ``integrand(s)`` gives the log of the density, then the quantities to average. Nodes are on axis 0.
     """
-    scale, end = stop_gradient(scale), stop_gradient(end)
-    step = (np.log(np.maximum(end / scale, 60)) - _FIRST) / (_NODES - 1)
-    nodes = np.arange(float(_NODES)).reshape(-1, *[1] * step.ndim)
+    scale = 1 / stop_gradient(rate)
     totals: list[Array] = []
-    for block in np.array_split(nodes, min(_NODES, 1 + _NODES * step.size // _WORKING_SET)):
-        t = _FIRST + step * block
-        squeeze = np.exp(-t)
-        s = scale * np.exp(t - squeeze)
-        exponent, *quantities = integrand(s)
-        weight = s * (1 + squeeze) * np.exp(exponent)
+    for block in np.array_split(_RULE, min(len(_RULE), 1 + len(_RULE) * scale.size // _WORKING_SET)):
+        nodes, log_weights = block.T.reshape(2, -1, *[1] * scale.ndim)
+        exponent, *quantities = integrand(scale * nodes)
+        weight = np.exp(exponent + log_weights)
         parts = [np.sum(weight, axis=0), *(np.sum(weight * q, axis=0) for q in quantities)]
         totals = [total + part for total, part in zip(totals, parts)] or parts
-    return totals[0] * step, [total / totals[0] for total in totals[1:]]
+    return totals[0] * scale, [total / totals[0] for total in totals[1:]]
 
 
 def gamma_tail(a: Array, x: Array) -> Tail:
-    """The tail of a gamma distribution at a positive, finite ``x``."""
+    """The tail of a gamma distribution at a positive, finite ``x``.
+
+    A lower tail is long if ``a`` is small, so it is first integrated by parts, which raises ``a`` by 1.
+    """
     is_lower = x < a + 1
-    outwards = where(is_lower, -1.0, 1.0)
+    outwards, raised = where(is_lower, -1.0, 1.0), a + is_lower
 
     def integrand(s: Array) -> tuple[Array, ...]:
         s = outwards * s
-        return a * s - x * np.expm1(s), s
+        return raised * s - x * np.expm1(s), s
 
-    scale = 1 / (abs(a - x) + np.sqrt(x) + 1)
-    width, (shift,) = _integrate(integrand, scale, where(is_lower, 50 / a, 0))
-    return Tail(is_lower, width, [np.log(x) - sp.psi(a) + shift])
+    integral, (shift,) = _integrate(integrand, abs(raised - x) + np.sqrt(x) + 1)
+    rest = x * integral
+    score = np.log(x) - sp.psi(raised) + where(is_lower, rest / (1 + rest), 1) * shift
+    return Tail(is_lower, where(is_lower, (1 + rest) / a, integral), [score])
 
 
 def beta_tail(a: Array, b: Array, x: Array, y: Array) -> Tail:
     """The tail of a beta distribution at ``0 < x < 1``, where ``y`` is ``1 - x``."""
     is_lower = x * (b + 1) < y * (a + 1)
-    # The density has two forms, one in x and one in y. Far out, only that of the tail's own side
-    # cannot overflow, but it cancels when its variable is near 1.
-    in_x = where(is_lower, y > 0.1, x < 0.1)
-    power, base = where(in_x, a, b), where(in_x, x, y)
-    direction = where(in_x == is_lower, -1.0, 1.0)
+
+    def mirrored(p: Array, q: Array) -> tuple[Array, Array]:
+        return where(is_lower, p, q), where(is_lower, q, p)
+
+    width, scores = _lower_beta_tail(*mirrored(a, b), *mirrored(x, y))
+    return Tail(is_lower, width, [*mirrored(*scores)])
+
+
+def _lower_beta_tail(a: Array, b: Array, x: Array, y: Array) -> tuple[Array, list[Array]]:
+    # The density has a form in x, which cancels when x is near 1, and an equal one in y.
+    in_x = y > 0.1
+    power, base, direction = where(in_x, a + 1, b), where(in_x, x, y), where(in_x, -1.0, 1.0)
 
     def integrand(s: Array) -> tuple[Array, ...]:
         s = direction * s
         growth = np.log1p(base * np.expm1(s))
-        return power * s - (a + b) * growth, s, growth
+        return power * s - (a + b + 1) * growth, s, growth
 
-    scale = 1 / (abs(a * y - b * x) + np.sqrt((a + b) * x * y) + 1)
-    width, (shift, growth) = _integrate(integrand, scale, 50 / where(is_lower, a, b))
-    by_a = log_of(x, y) + psi_difference(a, b) + where(in_x, shift, 0) - growth
-    by_b = log_of(y, x) + psi_difference(b, a) + where(in_x, 0, shift) - growth
-    return Tail(is_lower, width, [by_a, by_b])
+    rate = abs((a + 1) * y - b * x) + np.sqrt((a + b + 1) * x * y) + 1
+    integral, (shift, growth) = _integrate(integrand, rate)
+    rest = (a + b) * x * integral
+    share, common = rest / (1 + rest), 1 / (a + b) - growth
+    by_a = log_of(x, y) + psi_difference(a + 1, b - 1) + share * (common + where(in_x, shift, 0))
+    by_b = log_of(y, x) + psi_difference(b, a) + share * (common + where(in_x, 0, shift))
+    return (1 + rest) / a, [by_a, by_b]
 
 
 def log_of(x: Array, y: Array) -> Array:

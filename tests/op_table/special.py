@@ -81,6 +81,6 @@ ROWS = [
     Row(
         "special.logsumexp (sign)",
         lambda a, b: special.logsumexp(a, 0, b, return_sign=True),
-        [(ORDER, POSITIVE * [1, -1, 1] * [[-1], [0.3]])],
+        [(REAL, POSITIVE * [1, -1, 1] * [[-1], [0.3]])],
     ),
 ]

@@ -46,8 +46,8 @@ def continuous(name):
 def discrete(name):
     *counts, last = [np.array(shape) for shape in DISCRETE[name]]
     low, high = getattr(stats, name).support(*counts, last)
-    # At p = 1, SciPy's own geom and bernoulli give NaN for a certain outcome.
-    ends = np.array([[0.0], [-1], [0.5 if name in ("geom", "bernoulli") else 1]])
+    # SciPy is erratic for geom at p = 1, and for bernoulli at a bad p.
+    ends = np.array({"geom": [0.0, -1], "bernoulli": [0.0, 1]}.get(name, [0.0, 1, -1]))[:, None]
     edges = [
         (EDGES[1:], *counts, last),
         (np.arange(3), *counts, ends),

@@ -69,8 +69,8 @@ WIDE = [*SIZES, 700.0, 5e3, 1e6, 1e12]
 UNIT = [1e-30, 1e-5, 0.3, 0.9, 1 - 2**-20]
 PAIRS = grid([1e-9, 0.7, 30.0, 1e9], [1e-9, 2.5, 1e9])
 ORDERS = grid([0.25, 1.0, 2.5, 20.0], [1e-4, 0.7, 9.0, 80.0])
-GAMMA = [*grid([1e-3, 0.5, 4.0], [1e-20, 0.1, 1.2, 6.0, 60.0]), (300.0, 200.0), (300.0, 301.5), (1e4, 1.01e4)]
-BETA = [*grid([0.01, 3.0, 40.0], [0.05, 7.0], [1e-6, 0.4, 1 - 2**-20]), (500.0, 300.0, 0.6)]
+GAMMA = [*grid([1e-8, 0.5, 4.0], [1e-20, 0.1, 1.2, 6.0, 60.0]), (300.0, 200.0), (300.0, 301.5), (1e4, 1.01e4)]
+BETA = [*grid([1e-4, 3.0, 40.0], [1e-3, 7.0], [1e-6, 0.4, 1 - 2**-20]), (500.0, 300.0, 0.6)]
 COMPLEX = [0.3 + 0.2j, -2.5 + 1e-3j, 20 - 3j, -7 + 50j]
 
 # Each entry: the exact function, the points, and optionally which arguments have a gradient.
@@ -105,7 +105,7 @@ CASES = {
     "exp1": (mp.e1, [*WIDE[:7], *COMPLEX]),
     "expi": (mp.ei, [*BOTH, 712.0, 90.0]),
     "expn": (mp.expint, grid([0.0, 1.0, 5.0], [1e-8, 2.0, 60.0]), [1]),
-    "exprel": (lambda x: mp.expm1(x) / x, [*BOTH, 0.0, 0.099, 0.11, 700.0, -1e9]),
+    "exprel": (lambda x: mp.expm1(x) / x if x else 1, [*BOTH, 0.0, 0.099, 0.11, 700.0, -1e9]),
     "spence": (lambda x: mp.polylog(2, 1 - x), [*SIZES[1:], 1.0, 1 + 2**-20, 1.011, 1e12]),
     "entr": (lambda x: -x * mp.log(x), WIDE),
     "xlogy": (lambda x, y: x * mp.log(y), PAIRS),

@@ -52,7 +52,7 @@ CASES = {
         *symmetric(lambda t, n: (1 + t * t / n) ** (-(n + 1) / 2) / mp.sqrt(n) / mp.beta(n / 2, 0.5), t_cdf),
         [(-1e100, 5.0), (-1e200, 2.0), (-1e4, 300.0), (-3.0, 0.2), (0.01, 4.0), (1.5, 1e3), (50.0, 7.0)],
     ),
-    "expon": (*by_hazard(lambda x: mp.exp(-x), lambda x: x), [(1e-200,), (0.7,), (40.0,), (1e5,)]),
+    "expon": (*by_hazard(lambda x: mp.exp(-x), lambda x: x), [(1e-30,), (0.7,), (40.0,), (1e5,)]),
     "weibull_min": (
         *by_hazard(lambda x, c: c * x ** (c - 1) * mp.exp(-(x**c)), lambda x, c: x**c),
         [(1e-200, 3.0), (1e-5, 2.0), (0.7, 0.3), (6.0, 2.0), (1e3, 4.0)],

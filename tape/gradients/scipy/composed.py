@@ -21,7 +21,7 @@ def _compose(ufunc: np.ufunc, formula: Function) -> None:
 
 
 def _of_f(f: Function) -> Function:
-    return lambda m, n, x: f(m / 2, n / 2, *odds_as_probabilities(x * m / n))
+    return lambda m, n, x: f(m / 2, n / 2, *odds_as_probabilities(np.where(x < 0, np.nan, x) * m / n))
 
 
 _FORMULAS: dict[np.ufunc, Function] = {

@@ -25,15 +25,21 @@ def _rgamma_slope(x: Array) -> Array:
     return np.where(np.real(x) < 0.5, left, -sp.rgamma(x) * sp.psi(x))
 
 
+def _poch_at_zero(a: Array, b: Array) -> Array:
+    """The slope by ``a``, in a form that holds at the poles of ``gamma(a)``."""
+    return sp.gamma(a + b) * (_rgamma_slope(a) + sp.rgamma(a) * sp.psi(a + b))
+
+
 @in_double
 def _binom_slope(n: Array, k: Array, by_k: bool) -> Array:
     """Where ``n - k + 1`` or ``k + 1`` is a pole of gamma, the value is zero but the slope is not."""
     value, rest = sp.binom(n, k), n - k + 1
-    by_rest = sp.gamma(n + 1) * sp.rgamma(k + 1) * _rgamma_slope(rest)
     if not by_k:
-        return np.where(value == 0, by_rest, value * psi_difference(rest, k))
-    at_zero = sp.gamma(n + 1) * sp.rgamma(rest) * _rgamma_slope(k + 1) - by_rest
-    return np.where(value == 0, at_zero, value * psi_difference(k + 1, n - 2 * k))
+        return np.where(
+            value == 0, sp.rgamma(k + 1) * _poch_at_zero(rest, k), value * psi_difference(rest, k)
+        )
+    at_zero = sp.rgamma(rest) * _rgamma_slope(k + 1) - sp.rgamma(k + 1) * _rgamma_slope(rest)
+    return np.where(value == 0, sp.gamma(n + 1) * at_zero, value * psi_difference(k + 1, n - 2 * k))
 
 
 @in_double
@@ -66,9 +72,7 @@ define(
 )
 define(
     sp.poch,
-    lambda g, a, b, out: (
-        g * np.where(out == 0, sp.gamma(a + b) * _rgamma_slope(a), out * _psi_difference(a, b))
-    ),
+    lambda g, a, b, out: g * np.where(out == 0, _poch_at_zero(a, b), out * _psi_difference(a, b)),
     lambda g, a, b, out: g * out * sp.psi(a + b),
 )
 define(

@@ -53,7 +53,7 @@ class Logistic(Symmetric):
     cdf, logcdf, ppf = sp.expit, sp.log_expit, sp.logit
 
     def logpdf(self, z: Array) -> Array:
-        return sp.log_expit(z) + sp.log_expit(-z)
+        return np.where(abs(z) > 100, -abs(z), -2 * np.log(2 * np.cosh(z / 2)))
 
 
 class Laplace(Symmetric):
@@ -75,7 +75,8 @@ class Cauchy(Symmetric):
         return np.arctan2(1, -z) / math.pi
 
     def logcdf(self, z: Array) -> Array:
-        return np.where(z < 0, np.log(self.cdf(z)), np.log1p(-self.cdf(-z)))
+        near = tails.log_of(self.cdf(z), self.cdf(-z))
+        return np.where(z < -1e100, -np.log(-math.pi * z), near)  # there the density underflows
 
     def ppf(self, q: Array) -> Array:
         nearer = np.where(q < 0.5, q, q - 1)
@@ -90,9 +91,11 @@ class StudentT(Symmetric):
         return sp.stdtr(df, z)
 
     def logcdf(self, z: Array, df: Array) -> Array:
-        far = log_betainc(np.minimum(df, 1e100) / 2, 0.5, *tails.t_as_beta(np.minimum(df, 1e100), z)) - _LOG_2
-        # The beta function is of z squared, and so hides the slope at zero.
-        return np.where(abs(z) < 1, np.log(sp.stdtr(df, z)), np.where(z < 0, far, np.log1p(-np.exp(far))))
+        df = np.minimum(df, 1e100)
+        beyond = sp.stdtr(df, np.where(z < 0, z, -z))
+        far = log_betainc(df / 2, 0.5, *tails.t_as_beta(df, z)) - _LOG_2
+        far = np.where(z < -1e50, self.logpdf(z, df) + np.log(-z / df), far)  # the tail is a power law
+        return np.where(z < 0, np.where(beyond < 1e-100, far, np.log(beyond)), np.log1p(-beyond))
 
     def ppf(self, q: Array, df: Array) -> Array:
         return sp.stdtrit(df, q)

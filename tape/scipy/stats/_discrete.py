@@ -56,7 +56,7 @@ class Trials(Family):
         (successes, failures, orders), p = self.outcome(k, *shapes), shapes[-1]
         # At p = 0 and p = 1 the probability still has a slope, which its logarithm hides.
         at_end = np.exp(np.minimum(orders, 700)) * p**successes * (1 - p) ** failures
-        return np.where((p == 0) | (p == 1), at_end, np.exp(self.logpmf(k, *shapes)))
+        return np.where(((p == 0) | (p == 1)) & ~np.isnan(k), at_end, np.exp(self.logpmf(k, *shapes)))
 
     def formula(self, name: str) -> Any:
         def tail(k: Array, *shapes: Array) -> Array:
