@@ -18,6 +18,8 @@ from tape.errors import TapeValueError
 from tape.graph import Index, Slot
 from tape.tensors import Array, Deferred, Placed, Tensor, defer, next_key, snapshot, wrap
 
+_weak = weakref.ref
+
 Step = tuple[Callable[..., Array], Sequence[Array], dict[str, Any]]
 """An op or a function of ops that only rearranges elements, with its other inputs and its attributes."""
 
@@ -29,7 +31,7 @@ class Base:
 
     def __init__(self) -> None:
         self.views: list[weakref.ref[Tensor]] = []
-        self.limit = 16
+        self.limit = 64
         self.written = False
         self.positions: Any = None
 
@@ -39,14 +41,14 @@ class View:
 
     __slots__ = ("base", "dtype", "previous", "ref", "shape", "step", "writeable")
 
-    def __init__(self, base: Tensor, previous: "View | None", step: Step, writeable: bool) -> None:
-        self.base = base
-        self.previous = previous
-        self.step = step
-        self.writeable = writeable
-        self.ref: weakref.ref[Tensor]
-        self.shape: Any
-        self.dtype: Any
+    base: Tensor
+    previous: "View | None"
+    step: Step
+    writeable: bool
+    # These three are set when the view goes stale.
+    ref: weakref.ref[Tensor]
+    shape: Any
+    dtype: Any
 
     def steps(self) -> list[Step]:
         found, link = [self.step], self.previous
@@ -78,20 +80,20 @@ def view(op: Callable[..., Array], x: Array, attrs: dict[str, Any], writeable: b
 
 def link(result: Tensor, x: Tensor, step: Step, writeable: bool = True) -> Tensor:
     """Mark ``result``, which ``step`` made from ``x``, as a view of it."""
-    previous = x._link
-    if type(previous) is View:
-        x = previous.base
-        result._link = View(x, previous, step, writeable and previous.writeable)
-    else:
-        result._link = View(x, None, step, writeable)
-        if previous is None:
-            x._link = Base()
+    result._link = new = View()  # filled in here, as a call to __init__ would be a fifth of a slice's cost
+    new.step = step
     base = x._link
-    ref = result._link.ref = weakref.ref(result)
-    base.views.append(ref)
+    if type(base) is View:
+        new.base, new.previous, new.writeable = base.base, base, writeable and base.writeable
+        base = base.base._link
+    else:
+        new.base, new.previous, new.writeable = x, None, writeable
+        if base is None:
+            base = x._link = Base()
+    base.views.append(_weak(result))
     if len(base.views) > base.limit:
         base.views = [ref for ref in base.views if ref() is not None]
-        base.limit = 16 + 2 * len(base.views)
+        base.limit = 64 + 2 * len(base.views)
     return result
 
 
@@ -101,13 +103,17 @@ def reshape(x: Array, shape: tuple[int, ...]) -> Array:
     result = apply(ops.reshape, (x,), attrs)
     if not isinstance(x, Tensor):
         return result
-    strided = x._data if type(x._data) is np.ndarray else layout(x)
+    strided = x._data
+    if type(strided) is not np.ndarray:
+        strided = layout(x)
+        if not isinstance(strided, np.ndarray):
+            return result
     if not strided.flags.c_contiguous:
         try:
             strided.reshape(shape, copy=False)
         except ValueError:
             return result
-    return link(result, x, (ops.reshape, (), attrs)) if isinstance(strided, np.ndarray) else result
+    return link(result, x, (ops.reshape, (), attrs))
 
 
 def layout(x: Array) -> Any:
@@ -217,7 +223,7 @@ def _invalidate(base: Tensor) -> None:
     for view in _live_views(base):
         if type(view) is not Deferred:
             link = view._link
-            link.shape, link.dtype = view.shape, view.dtype
+            link.ref, link.shape, link.dtype = _weak(view), view.shape, view.dtype
             defer(view, link)
             if context.stale is None:
                 context.stale = weakref.WeakValueDictionary()

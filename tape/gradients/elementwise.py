@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from tape import ops
-from tape.gradients.partials import Masked, cast, conjugate
+from tape.gradients.partials import Masked, Negated, cast, conjugate
 from tape.gradients.rules import define
-from tape.gradients.special_cases import never, patched
 from tape.tensors import Array
 
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -24,15 +23,15 @@ define(ops.imag, lambda g: g * -1j)
 define(ops.complex, lambda g: g, lambda g: g * 1j)
 define(np.conjugate, lambda g: np.conjugate(g))
 
-define(np.negative, lambda g: -g)
+define(np.negative, lambda g: Negated(g))
 define(np.add, lambda g: g, lambda g: g)
-define(np.subtract, lambda g: g, lambda g: -g)
+define(np.subtract, lambda g: g, lambda g: Negated(g))
 define(np.multiply, lambda g, y: g * y, lambda g, x: g * x)
-define(np.divide, lambda g, y: g / y, lambda g, y, out: -g * (out / y))
+define(np.divide, lambda g, y: g / y, lambda g, y, out: Negated(g * (out / y)))
 define(np.remainder, lambda g: g, lambda g, x, y: -g * (x // y))
 define(np.fmod, lambda g: g, lambda g, x, y, out: g * np.rint((out - x) / y))
 define(np.ldexp, lambda g, y: np.ldexp(g, y))
-define(np.reciprocal, lambda g, out: -g * out * out)
+define(np.reciprocal, lambda g, out: Negated(g * out * out))
 define(np.square, lambda g, x: (g + g) * x)
 define(np.sqrt, lambda g, out: 0.5 * g / out)
 define(np.cbrt, lambda g, out: g / (3 * out * out))
@@ -56,7 +55,7 @@ def _arcsinh(g: Array, x: Array) -> Array:
 
 
 define(np.sin, lambda g, x: g * np.cos(x))
-define(np.cos, lambda g, x: -g * np.sin(x))
+define(np.cos, lambda g, x: Negated(g * np.sin(x)))
 define(np.tan, _tan)
 define(np.arcsin, lambda g, x: g / np.sqrt((1 - x) * (1 + x)))
 define(np.arccos, lambda g, x: -g / np.sqrt((1 - x) * (1 + x)))
@@ -70,20 +69,22 @@ define(np.arccosh, lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 define(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
 
 
+def _off_origin(radius: Array) -> Array:
+    return ops.patch(radius == 0, np.inf, radius)
+
+
 def _cosine(side: Array, radius: Array) -> Array:
-    """``side / radius``, which is 0 at the origin and a sign where the side is infinite."""
-    ratio = side / patched(radius, radius == 0, np.inf)
-    infinite = np.isinf(side)
-    return ratio if never(infinite) else np.where(infinite, np.sign(side), ratio)
+    """``side / radius``, which is a sign where the side is infinite."""
+    return ops.patch(np.isinf(side), np.sign(side), side / radius)
 
 
 def _turn(side: Array, other: Array) -> Array:
     """``side / (side**2 + other**2)``, without the squares, which overflow and underflow."""
-    radius = np.hypot(side, other)
-    return _cosine(side, radius) / patched(radius, radius == 0, np.inf)
+    radius = _off_origin(np.hypot(side, other))
+    return _cosine(side, radius) / radius
 
 
-define(np.hypot, lambda g, x, out: g * _cosine(x, out), lambda g, y, out: g * _cosine(y, out))
+define(np.hypot, lambda g, x, out: g * _cosine(x, _off_origin(out)), lambda g, y, out: g * _cosine(y, _off_origin(out)))
 define(np.arctan2, lambda g, x, y: g * _turn(y, x), lambda g, x, y: -g * _turn(x, y))
 define(np.absolute, lambda g, x: g * conjugate(np.sign(x)))
 define(np.fabs, lambda g, x: g * np.sign(x))
@@ -96,20 +97,18 @@ def _power_by_base(g: Array, x: Array, y: Array) -> Array:
         return None if y == 0 else g * y * (x if y == 2 else x ** (y - 1))
     y = y if type(y) is complex else cast(y, np.promote_types(x.dtype, y.dtype))
     # At 0**0 the factor y makes the result 0, so long as the power is finite.
-    return g * y * x ** (y - 1 if never(y == 0) else np.where((y == 0) & (x == 0), 1, y - 1))
+    return g * y * (x ** (y - 1) if type(y) is complex else x ** ops.patch((y == 0) & (x == 0), 1, y - 1))
 
 
 def _power_by_exponent(g: Array, x: Array, out: Array) -> Array:
     x = cast(x, out.dtype) if hasattr(x, "dtype") else out.dtype.type(x)
     # As x goes to 0 or to infinity, a power that vanishes does so faster than the logarithm grows.
-    return g * out * np.log(patched(x, (x == 0) | (np.isinf(x) & (out == 0)), 1))
+    return g * out * np.log(ops.patch((x == 0) | (np.isinf(x) & (out == 0)), 1, x))
 
 
 def _share(x: Array, y: Array, exp: np.ufunc) -> Array:
     """``exp(x) / (exp(x) + exp(y))``. It avoids the output, which rounds away the gap of large inputs."""
-    gap = x - y
-    if not never(np.isnan(gap)):
-        gap = np.where(np.isinf(x) & (x == y), 0, gap)
+    gap = ops.patch(np.isinf(x) & (x == y), 0, x - y)
     own = exp(np.minimum(gap, 0))
     return own / (own + exp(np.minimum(-gap, 0)))
 
@@ -121,7 +120,7 @@ define(np.logaddexp2, lambda g, x, y: g * _share(x, y, np.exp2), lambda g, x, y:
 
 
 def _chosen(g: Array, wins: Array, tie: Array) -> Masked:
-    return Masked(g if never(tie) else np.where(tie, 0.5 * g, g), wins)
+    return Masked(ops.patch(tie, 0.5 * g, g), wins)
 
 
 def _unless_below(g: Array, x: Array, y: Array) -> Masked:

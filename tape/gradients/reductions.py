@@ -1,76 +1,77 @@
-"""Rules of reductions. Their ``g`` arrives with the reduced axes kept."""
+"""Rules of reductions, whose ``g`` arrives with the reduced axes kept, and of their running forms."""
 
 import math
 
 import numpy as np
 
 from tape import ops
-from tape.gradients.partials import Masked
-from tape.gradients.rules import define, with_reduced_axes
-from tape.gradients.special_cases import never
-from tape.tensors import Array, Tensor
+from tape.gradients.partials import Masked, cast
+from tape.gradients.rules import define, define_joint, with_reduced_axes
+from tape.ops.products import product_of_others, recurrence
+from tape.tensors import Array
 
 
 def _shared_by(g: Array, loses: Array, axis: tuple[int, ...]) -> Masked:
     wins = np.logical_not(loses)
-    if (
-        not isinstance(wins, Tensor)
-        and np.count_nonzero(wins) * math.prod(wins.shape[i] for i in axis) == wins.size
-    ):
-        return Masked(g, wins)  # no ties
-    return Masked(g / ops.sum(wins.astype(g.dtype), axis=axis, keepdims=True), wins)
-
-
-def _product_of_others(x: Array) -> Array:
-    """Along the last axis, by pairing halves. It never divides, so it holds at zeros, to any order."""
-    length = x.shape[-1]
-    if length <= 1:
-        return np.ones(x.shape, x.dtype)
-    if length % 2:
-        x = np.concatenate([x, np.ones((*x.shape[:-1], 1), x.dtype)], axis=-1)
-    left, right = x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
-    others = _product_of_others(left * right)
-    return np.concatenate([others * right, others * left], axis=-1)[..., :length]
-
-
-def _can_divide(product: Array) -> bool:
-    """Whether ``product`` is known to have met no zero, overflow or underflow."""
-    if isinstance(product, Tensor):
-        return False
-    size, limits = abs(product), np.finfo(product.dtype)
-    return never(np.logical_not((size >= limits.tiny) & (size <= limits.max)))
+    return Masked(g / cast(ops.sum(wins, axis=axis, keepdims=True), g.dtype), wins)
 
 
 def _prod(g: Array, x: Array, out: Array, axis: tuple[int, ...]) -> Array:
-    if _can_divide(out):
-        return g * (with_reduced_axes(out, x.shape, axis) / x)
-    kept = [i for i in range(x.ndim) if i not in axis]
-    moved = x.transpose(*kept, *axis) if x.ndim else x
-    rows = moved.reshape((*moved.shape[: len(kept)], math.prod(moved.shape[len(kept) :])))
-    return g * _product_of_others(rows).reshape(moved.shape).transpose(np.argsort([*kept, *axis]).tolist())
+    if not x.size or not axis:
+        return g
+    if len(axis) == 1:
+        return g * product_of_others(x, out.reshape(*x.shape[: axis[0]], 1, *x.shape[axis[0] + 1 :]), axis=axis[0])
+    order = [*(i for i in range(x.ndim) if i not in axis), *axis]
+    moved, length = x.transpose(order), math.prod(x.shape[i] for i in axis)
+    others = product_of_others(moved.reshape(-1, length), out.reshape(-1, 1), axis=1)
+    return g * others.reshape(moved.shape).transpose(np.argsort(order).tolist())
 
 
-def _cumsum_from_the_end(x: Array, axis: int) -> Array:
-    backward = (*[slice(None)] * axis, slice(None, None, -1))
-    return ops.getitem(ops.cumsum(ops.getitem(x, index=backward), axis=axis), index=backward)
+def _part(x: Array, axis: int, *bounds: int | None) -> Array:
+    return ops.getitem(x, index=(*[slice(None)] * axis, slice(*bounds)))
+
+
+def _reversed(x: Array, axis: int) -> Array:
+    return _part(x, axis, None, None, -1)
+
+
+def _shifted(x: Array, axis: int, first: int) -> Array:
+    """``x`` moved one place along ``axis``."""
+    start = np.full((*x.shape[:axis], min(x.shape[axis], 1), *x.shape[axis + 1 :]), first, x.dtype)
+    return ops.concatenate(start, _part(x, axis, -1), axis=axis)
+
+
+def _from_the_end(factor: Array, term: Array, axis: int) -> Array:
+    """The transpose of ``recurrence``."""
+    return _reversed(recurrence(_reversed(factor, axis), _reversed(term, axis), axis=axis), axis)
 
 
 def _cumprod(g: Array, x: Array, out: Array, axis: int) -> Array:
-    if _can_divide(out):
-        return _cumsum_from_the_end(g * out, axis) / x
-    # Solve total[i] = g[i] + x[i + 1] * total[i + 1] by doubling the reach, which never divides.
-    total, factor, out = g.swapaxes(0, axis), x.swapaxes(0, axis)[1:], out.swapaxes(0, axis)
-    reach = 1
-    while reach < len(total):
-        total = np.concatenate([total[:-reach] + factor * total[reach:], total[-reach:]])
-        factor = factor[:-reach] * factor[reach:]
-        reach *= 2
-    return np.concatenate([total[:1], total[1:] * out[:-1]]).swapaxes(0, axis)
+    return _from_the_end(_part(x, axis, 1, None), g, axis) * _shifted(out, axis, 1)
+
+
+def _recurrence(g: Array, factor: Array, out: Array, needed: list[bool], axis: int) -> list[Array]:
+    by_term = _from_the_end(factor, g, axis)
+    return [_part(by_term, axis, 1, None) * _part(out, axis, -1) if needed[0] else None, by_term]
+
+
+def _product_of_others(g: Array, x: Array, axis: int) -> Array:
+    """The Jacobian is symmetric, so this is also how the products on either side change along ``g``."""
+
+    def before(x: Array, g: Array) -> tuple[Array, Array]:
+        products = _shifted(ops.cumprod(x, axis=axis), axis, 1)
+        return products, recurrence(_part(x, axis, -1), _shifted(g * products, axis, 0), axis=axis)
+
+    left, left_change = before(x, g)
+    right, right_change = (_reversed(y, axis) for y in before(_reversed(x, axis), _reversed(g, axis)))
+    return left_change * right + left * right_change
 
 
 define(ops.sum, lambda g: g)
 define(ops.prod, _prod)
 define(ops.max, lambda g, x, out, axis: _shared_by(g, x < with_reduced_axes(out, x.shape, axis), axis))
 define(ops.min, lambda g, x, out, axis: _shared_by(g, x > with_reduced_axes(out, x.shape, axis), axis))
-define(ops.cumsum, lambda g, axis: _cumsum_from_the_end(g, axis))
+define(ops.cumsum, lambda g, axis: _reversed(ops.cumsum(_reversed(g, axis), axis=axis), axis))
 define(ops.cumprod, _cumprod)
+define(product_of_others, _product_of_others)  # the total is only a shortcut, and gets nothing
+define_joint(recurrence, _recurrence)

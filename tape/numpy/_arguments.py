@@ -17,9 +17,17 @@ Shape = tuple[int, ...]
 
 def has_tensor(items: Iterable[Any]) -> bool:
     """Whether a tensor is among ``items``, or in lists and tuples among them."""
-    if PLAIN_TYPES.issuperset(map(type, items)):
-        return False
-    return any(isinstance(x, Tensor) or (isinstance(x, list | tuple) and has_tensor(x)) for x in items)
+    for x in items:
+        if isinstance(x, Tensor):
+            return True
+        # A long list of numbers is ruled out without a loop in Python.
+        if isinstance(x, (list, tuple)) and x and (type(x[0]) is Tensor or _hides_tensor(x)):
+            return True
+    return False
+
+
+def _hides_tensor(items: Any) -> bool:
+    return not PLAIN_TYPES.issuperset(map(type, items)) and has_tensor(items)
 
 
 def as_array(x: Any) -> Array:
@@ -93,7 +101,8 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
 
 def shape_of(shape: Any) -> Shape:
     """A length or several, as a tuple of ints."""
-    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    several = type(shape) is tuple or (type(shape) is not int and np.iterable(shape))
+    return tuple(map(operator.index, shape)) if several else (operator.index(shape),)
 
 
 def ghost(shape: Shape) -> Any:

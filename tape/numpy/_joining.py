@@ -15,7 +15,15 @@ from tape.numpy._arguments import along, as_array, as_dtype, axis_of, ghost, pla
 from tape.numpy._indexing import getitem
 from tape.numpy._protocols import check_cast, deliver, implements
 from tape.numpy._shapes import atleast_1d, atleast_2d, atleast_3d, flat, flat_or_axis, with_ndim
-from tape.tensors import Array
+from tape.tensors import Array, Tensor
+
+
+def _are_tensors(arrays: Any) -> bool:
+    """Whether ``arrays`` can go to an op as they are."""
+    return type(arrays) in (list, tuple) and {*map(type, arrays)} == _ONLY_TENSORS
+
+
+_ONLY_TENSORS = {Tensor}
 
 
 def _join(op: Op, arrays: list[Array], axis: int, out: Array, dtype: Any, casting: str) -> Array:
@@ -33,6 +41,8 @@ def _join(op: Op, arrays: list[Array], axis: int, out: Array, dtype: Any, castin
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Array = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:
+    if type(axis) is int and axis >= 0 and out is dtype is None and _are_tensors(arrays):
+        return apply(ops.concatenate, (*arrays,), {"axis": axis})
     arrays = [*map(flat if axis is None else as_array, arrays)]
     return _join(ops.concatenate, arrays, 0 if axis is None else axis, out, dtype, casting)
 
@@ -41,6 +51,8 @@ def concatenate(
 def stack(
     arrays: Any, axis: int = 0, out: Array = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:
+    if type(axis) is int and axis >= 0 and out is dtype is None and _are_tensors(arrays):
+        return apply(ops.stack, (*arrays,), {"axis": axis})
     return _join(ops.stack, [*map(as_array, arrays)], axis, out, dtype, casting)
 
 

@@ -9,6 +9,7 @@ from tape import ops, placement, views
 from tape.dispatch import entry_point
 from tape.errors import TapeTypeError, translate
 from tape.numpy import _creation, _elementwise, _indexing, _shapes
+from tape.numpy._arguments import shape_of
 from tape.numpy._foreign import Labelled, labelled_operator
 from tape.numpy._protocols import FUNCTIONS, recover, store
 from tape.tensors import Array, Tensor
@@ -64,8 +65,11 @@ def _from_function(function: Any) -> Callable[..., Any]:
 
 def reshape(x: Tensor, *shape: Any, order: Any = "C", copy: bool | None = None) -> Array:
     """The same elements in another shape, given as one tuple or as several lengths."""
+    given = shape[0] if len(shape) == 1 else shape
     try:
-        return _shapes.reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+        if order == "C" and copy is None:
+            return views.reshape(x, _shapes.completed(x._data.shape, shape_of(given)))
+        return _shapes.reshape(x, given, order, copy=copy)
     except Exception as error:
         raise translate(error, "reshape") from None
 
@@ -138,7 +142,7 @@ install("__setitem__", _indexing.setitem)
 install("__divmod__", lambda x, y: (x // y, x % y))
 install("__rdivmod__", lambda x, y: (y // x, y % x))
 install("__contains__", lambda x, value: bool(np.any(x == value)))
-install("T", property(_shapes.transpose))
+install("T", property(_shapes.reversed_axes))
 install("mT", property(_shapes.matrix_transpose))
 install("real", property(_elementwise.real, lambda x, value: _indexing.setitem(x.real, ..., value)))
 install("imag", property(_elementwise.imag, lambda x, value: _indexing.setitem(x.imag, ..., value)))

@@ -23,11 +23,12 @@ _PLAIN_AXES = (int, type(None))
 def _cached_attrs(axis: Any, ndim: int, keepdims: bool) -> dict[str, Any]:
     if not ndim and axis in (0, -1):  # NumPy lets these pass for a scalar
         axis = None
-    return {"axis": axes_of(axis, ndim), "keepdims": bool(keepdims)}
+    return {"axis": axes_of(axis, ndim), "keepdims": keepdims}
 
 
 def _attrs(a: Array, axis: Any, keepdims: Any) -> dict[str, Any]:
-    return _cached_attrs(axis if type(axis) in _PLAIN_AXES else axes_of(axis, a.ndim), a.ndim, bool(keepdims))
+    ndim = len((a._data if isinstance(a, Tensor) else a).shape)
+    return _cached_attrs(axis if type(axis) in _PLAIN_AXES else axes_of(axis, ndim), ndim, bool(keepdims))
 
 
 def _reduce(
@@ -58,48 +59,45 @@ def _mask_for(a: Array, where: Any) -> Array:
     return mask if mask.shape == a.shape else np.broadcast_to(mask, a.shape)
 
 
-def _reduction(op: Op, ufunc: np.ufunc) -> Callable[..., Array]:
+def _reductions(op: Op, ufunc: np.ufunc) -> tuple[Callable[..., Array], Callable[..., Array]]:
+    """The reduction with a ``dtype`` parameter, as ``sum`` has, and without one, as ``max`` has."""
+
     def reduce(
         a: Any, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False,
         initial: Any = None, where: Any = True,
     ) -> Array:  # fmt: skip
-        if isinstance(a, Tensor) and type(axis) in _PLAIN_AXES and type(keepdims) is bool:
-            attrs = _cached_attrs(axis, len(a._data.shape), keepdims)
-        else:
-            a = as_array(a)
-            attrs = _attrs(a, axis, keepdims)
-        if dtype is None and out is None and initial is None and where is True:
-            return apply(op, (a,), attrs)
-        return deliver(_reduce(op, ufunc, a, attrs, dtype, initial, where), out)
+        if dtype is out is initial is None and where is True:
+            return apply(op, (a if isinstance(a, Tensor) else (a := as_array(a)),), _attrs(a, axis, keepdims))
+        a = as_array(a)
+        return deliver(_reduce(op, ufunc, a, _attrs(a, axis, keepdims), dtype, initial, where), out)
 
-    return reduce
-
-
-def _without_dtype(reduce: Callable[..., Array]) -> Callable[..., Array]:
-    def version(
+    def without_dtype(
         a: Any, axis: Any = None, out: Array = None, keepdims: bool = False, initial: Any = None,
         where: Any = True,
     ) -> Array:  # fmt: skip
+        if out is initial is None and where is True and isinstance(a, Tensor):
+            return apply(op, (a,), _attrs(a, axis, keepdims))
         return reduce(a, axis, None, out, keepdims, initial, where)
 
-    return version
+    return reduce, without_dtype
 
 
-REDUCTIONS = {
-    ufunc: _reduction(op, ufunc)
+_VERSIONS = {
+    ufunc: _reductions(op, ufunc)
     for ufunc, op in {
         np.add: ops.sum, np.multiply: ops.prod, np.maximum: ops.max, np.minimum: ops.min,
         np.logical_or: ops.any, np.logical_and: ops.all,
     }.items()
 }  # fmt: skip
+REDUCTIONS: dict[np.ufunc, Callable[..., Array]] = {ufunc: pair[0] for ufunc, pair in _VERSIONS.items()}
 """The ``reduce`` method of each ufunc that has an op for it."""
 
 sum = implements(np.sum)(REDUCTIONS[np.add])
 prod = implements(np.prod)(REDUCTIONS[np.multiply])
-max = implements(np.max, np.amax)(_without_dtype(REDUCTIONS[np.maximum]))
-min = implements(np.min, np.amin)(_without_dtype(REDUCTIONS[np.minimum]))
-constant(np.any)(_without_dtype(REDUCTIONS[np.logical_or]))
-constant(np.all)(_without_dtype(REDUCTIONS[np.logical_and]))
+max = implements(np.max, np.amax)(_VERSIONS[np.maximum][1])
+min = implements(np.min, np.amin)(_VERSIONS[np.minimum][1])
+constant(np.any)(_VERSIONS[np.logical_or][1])
+constant(np.all)(_VERSIONS[np.logical_and][1])
 
 
 def _position_of(op: Op) -> Callable[..., Array]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tape import ops, views
+from tape.dispatch import apply
 from tape.errors import TapeValueError, translate
 from tape.numpy._arguments import Shape, along, as_array, axes_of, axis_of, ghost, shape_of
 from tape.numpy._indexing import getitem
@@ -18,7 +19,7 @@ _FEW_SLICES = 64
 
 
 @lru_cache(maxsize=4096)
-def _completed(old: Shape, new: Shape) -> Shape:
+def completed(old: Shape, new: Shape) -> Shape:
     """``new`` with its unknown length worked out."""
     try:
         return ghost(old).reshape(new).shape  # type: ignore[no-any-return]
@@ -41,9 +42,7 @@ def memory_order(a: Array, order: Any) -> tuple[int, ...]:
 @implements(np.reshape)
 def reshape(a: Array, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
     a = a if isinstance(a, Tensor) else as_array(a)
-    if type(shape) is not tuple or not {int}.issuperset(map(type, shape)):
-        shape = shape_of(shape)
-    shape = _completed(a.shape, shape)
+    shape = completed(a.shape, shape_of(shape))
     if order == "C" and copy is None:
         return views.reshape(a, shape)
     ghost(a.shape).reshape(shape, order=order)
@@ -80,14 +79,18 @@ def flat_or_axis(a: Any, axis: Any) -> tuple[Array, int]:
 @implements(np.transpose)
 def transpose(a: Array, axes: Any = None) -> Array:
     a = a if isinstance(a, Tensor) else as_array(a)
-    ndim = len(a.shape)
-    order = tuple(range(ndim - 1, -1, -1)) if axes is None else _permutation(shape_of(axes), ndim)
-    return views.view(ops.transpose, a, {"axes": order})
+    return views.view(ops.transpose, a, _permutation(axes if axes is None else shape_of(axes), len(a.shape)))
+
+
+def reversed_axes(x: Tensor) -> Array:
+    """``x.T``, in as few calls as possible."""
+    attrs = _permutation(None, len(x._data.shape))
+    return views.link(apply(ops.transpose, (x,), attrs), x, (ops.transpose, (), attrs))
 
 
 @lru_cache(maxsize=1024)
-def _permutation(axes: tuple[int, ...], ndim: int) -> tuple[int, ...]:
-    return normalize_axis_tuple(axes, ndim)
+def _permutation(axes: Shape | None, ndim: int) -> dict[str, Any]:
+    return {"axes": tuple(range(ndim))[::-1] if axes is None else normalize_axis_tuple(axes, ndim)}
 
 
 @implements(np.swapaxes)

@@ -7,6 +7,7 @@ from tape.ops.elementwise import (
     frexp,
     identity,
     imag,
+    patch,
     real,
     stop_gradient,
     tanh_slope,
@@ -22,5 +23,5 @@ __all__ = [
     "UFUNCS", "add_at", "all", "any", "argmax", "argmin", "astype", "broadcast_to", "concatenate", "copy",
     "cumsum", "getitem", "identity", "imag", "matmul", "max", "min", "nonzero", "prod", "real", "reshape",
     "setitem", "slogdet", "solve", "stack", "stop_gradient", "sum", "tanh_slope", "transpose", "where",
-    "argpartition", "argsort", "complex", "cumprod", "frexp", "searchsorted",
+    "argpartition", "argsort", "complex", "patch", "cumprod", "frexp", "searchsorted",
 ]  # fmt: skip
