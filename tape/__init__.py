@@ -1,11 +1,16 @@
 """Tape: automatic differentiation for the NumPy code you already have."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tape import gradients, numpy, registry
+from tape import gradients, nn, numpy, optim, random, registry
+from tape.backends.base import Backend
+from tape.backends.logging_device import LoggingDevice
+from tape.checkpoints import load, restore, save
+from tape.compiler import FallbackWarning, TensorSpec, function
 from tape.creation import tensor
 from tape.errors import TapeError
+from tape.placement import device, devices, register_device
 from tape.recording.accumulator import ForwardAccumulator
 from tape.recording.anomalies import detect_anomaly
 from tape.recording.gradient_tape import GradientTape
@@ -15,31 +20,34 @@ from tape.transforms.checking import check_grads
 from tape.transforms.custom_functions import custom_gradient, grad_pass_through
 from tape.transforms.custom_ops import register_op
 from tape.transforms.forward import jvp
+from tape.transforms.loops import scan
 from tape.transforms.mapping import vmap
 from tape.transforms.matrices import hessian, jacobian, ravel
 from tape.transforms.recomputing import recompute_grad
 from tape.transforms.reverse import grad, hvp, stop_gradient, value_and_grad, vjp
 from tape.variables import Variable
 
+if TYPE_CHECKING:
+    from tape import scipy as scipy
+    from tape.interop import export, from_jax, to_jax
+    from tape.parallel import ParallelDevice
+
 __all__ = [
-    "ForwardAccumulator", "GradientTape", "TapeError", "Tensor", "Variable", "check_grads", "custom_gradient",
-    "detect_anomaly", "grad", "grad_pass_through", "gradients", "hessian", "hvp", "jacobian", "jvp", "numpy",
-    "override_gradient", "ravel", "recompute_grad", "register_gradient", "register_op", "registry",
-    "stop_gradient", "tensor", "value_and_grad", "vjp", "vmap",
+    "Backend", "FallbackWarning", "ForwardAccumulator", "GradientTape", "LoggingDevice", "ParallelDevice",
+    "TapeError", "Tensor", "TensorSpec", "Variable", "check_grads", "custom_gradient", "detect_anomaly",
+    "device", "devices", "export", "from_jax", "function", "grad", "grad_pass_through", "gradients",
+    "hessian", "hvp", "jacobian", "jvp", "load", "nn", "numpy", "optim", "override_gradient", "random",
+    "ravel", "recompute_grad", "register_device", "register_gradient", "register_op", "registry", "restore",
+    "save", "scan", "stop_gradient", "tensor", "to_jax", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
-_LAZY = {
-    "function": "compiler", "TensorSpec": "compiler", "scan": "transforms.loops",
-    "devices": "placement", "device": "placement", "register_device": "placement", "Backend": "backends.base",
-    "LoggingDevice": "backends.logging_device", "ParallelDevice": "parallel", "to_jax": "interop",
-    "from_jax": "interop", "export": "interop", "save": "checkpoints", "load": "checkpoints",
-    "restore": "checkpoints", "optim": None, "nn": None, "random": None, "scipy": None,
-}  # fmt: skip
+_USING_JAX = {"export": "interop", "from_jax": "interop", "to_jax": "interop", "ParallelDevice": "parallel"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'tape' has no attribute {name!r}")
-    module = importlib.import_module(f"tape.{_LAZY[name] or name}")
-    globals()[name] = getattr(module, name) if _LAZY[name] else module
-    return globals()[name]
+    """What needs SciPy or JAX is imported on first use."""
+    if name == "scipy":
+        return importlib.import_module("tape.scipy")
+    if name in _USING_JAX:
+        return getattr(importlib.import_module(f"tape.{_USING_JAX[name]}"), name)
+    raise AttributeError(f"module 'tape' has no attribute {name!r}")

@@ -20,7 +20,7 @@ def tensor(x: Any, dtype: Any = None, device: str | None = None) -> Tensor:
     value = as_operand(x)
     if isinstance(value, Tensor):
         same = dtype is None or dtype == value.dtype
-        result = ops.identity(value) if same else ops.astype(value, dtype=np.dtype(dtype))
+        result = ops.identity(value if same else ops.astype(value, dtype=np.dtype(dtype)))
         return result if device is None else placement.to_device(result, device)  # type: ignore[no-any-return]
     try:
         data = numeric(np.array(x if isinstance(x, list | tuple) else value, dtype), x)
@@ -34,7 +34,7 @@ def tensor(x: Any, dtype: Any = None, device: str | None = None) -> Tensor:
 
 def as_tensor(x: Any) -> Tensor:
     """``x`` itself if it is a tensor, else ``tensor(x)``."""
-    return x if isinstance(x, Tensor) else tensor(x)
+    return x if isinstance(x, Tensor) and not x.is_stand_in else tensor(x)
 
 
 def like(x: Array, other: Array) -> Array:

@@ -58,6 +58,7 @@ class Tensor:
     _key: int
     _link: Any
 
+    is_stand_in: ClassVar[bool] = False  # for an ndarray or a number, while `function` records
     __array_priority__ = 1000
     __pandas_priority__ = 5000
     __hash__: ClassVar[Any] = None

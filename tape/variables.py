@@ -61,7 +61,9 @@ class Variable(Tensor):
 
     def _update(self, value: Tensor, action: str) -> Self:
         self._check(value, action)
-        views.replace(self, like(value if value.dtype == self.dtype else ops.astype(value, dtype=self.dtype), self))
+        views.replace(
+            self, like(value if value.dtype == self.dtype else ops.astype(value, dtype=self.dtype), self)
+        )
         return self
 
     def _check(self, value: Array, action: str) -> None:

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import tape
+from tape.context import Recorder, local
+from tape.dispatch import OPS
 from tape.recording import batching_rules
 from tests.op_table import all_rows
 from tests.support import assert_same, directional, inner, is_inexact, leaves, random_like
@@ -149,3 +151,34 @@ def test_vmap_and_gradients_nest_in_either_order(row):
         assert_same(tape.vmap(case.gradient)(*batches), expected, rtol=row.tolerance)
         total = tape.grad(lambda *args, c=case: np.sum(tape.vmap(c.loss)(*args)), tuple(range(len(batches))))
         assert_same(total(*batches), expected, rtol=row.tolerance)
+
+
+@every_row
+@pytest.mark.filterwarnings("error::tape.FallbackWarning")
+def test_compiled_values_and_gradients_match_eager(row):
+    for case in smooth_cases(row)[:1]:
+
+        def both(*args, case=case):
+            return [*case(*args), *case.gradient(*args)]
+
+        compiled = tape.function(both)
+        for args in [case.args] * 3 + [[nudged(x) for x in case.args]] * (not row.dynamic):
+            assert_same(
+                compiled(*tensors(args)), [np.asarray(y) for y in both(*tensors(args))], row.tolerance
+            )
+        assert compiled.compile_count == 1
+
+
+def test_every_op_is_reached_by_a_row():
+    class Listener(Recorder):
+        def record(self, op, inputs, attrs, output):
+            reached.add(op.op_type)
+
+    reached, context = set(), local.context
+    with context.only((Listener(),)):
+        for row in all_rows():
+            for sample in [*row.samples, *row.edges]:
+                row.function(*tensors(sample))
+            for case in smooth_cases(row):
+                tape.jvp(case.gradient, case.args, case.directions)
+    assert set(OPS) - reached <= {"to_device", "scan"}  # which have tests of their own

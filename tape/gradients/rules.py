@@ -76,7 +76,9 @@ class Formulas:
                 items = [f"saved[{slots[position]}]" for position in positions]
                 arguments.append(f"[{', '.join(items)}]" if f"*{name}" in self.op.input_names else items[0])
         source = f"lambda g, saved, attrs, shape: formula({', '.join(arguments)})"
-        return eval(compile(source, __file__ + " (adapter)", "eval"), {"__name__": __name__, "formula": formula})  # type: ignore[no-any-return]
+        return eval(
+            compile(source, __file__ + " (adapter)", "eval"), {"__name__": __name__, "formula": formula}
+        )  # type: ignore[no-any-return]
 
     def __call__(self, op: Any, *grads: Array) -> list[Array]:
         """Apply the formulas as a user's rule is applied, so that an override can build on them."""

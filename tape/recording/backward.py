@@ -130,7 +130,9 @@ class BackwardPass:
 
     def _announce(self, node: int) -> None:
         for recorder in self.context.recorders:
-            recorder.reversing(self.entries[node][0].op.op_type, self.keys.get(node) or self.keys.get(node + 1, 0))
+            recorder.reversing(
+                self.entries[node][0].op.op_type, self.keys.get(node) or self.keys.get(node + 1, 0)
+            )
 
     def _collect(self, node: int, place: int, grad: Array) -> None:
         """Hand the gradient of one output to the op that has several."""
@@ -226,7 +228,9 @@ class BackwardPass:
         else:
             grads = [dense(grad, shape)]
         unneeded = frozenset(position for position, want in enumerate(wanted) if not want)
-        for parent, part in zip(parents, call_rule(rule, describe(self.trace, node, saved, unneeded, self.keys), grads)):
+        for parent, part in zip(
+            parents, call_rule(rule, describe(self.trace, node, saved, unneeded, self.keys), grads)
+        ):
             if part is not None and isinstance(part._data, Placed):
                 self.raw = False
             self.deposit(parent, self._unwrapped(part), None)

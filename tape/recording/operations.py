@@ -46,7 +46,9 @@ class NotKept:
     __pow__ = __neg__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __array__
 
 
-def describe(trace: Trace, node: int, saved: Any, unneeded: frozenset[int], keys: dict[int, int]) -> Operation:
+def describe(
+    trace: Trace, node: int, saved: Any, unneeded: frozenset[int], keys: dict[int, int]
+) -> Operation:
     """The entry at ``node``, given its saved list."""
     plan, parents, shape, dtype, attrs = trace.entries[node]
     op_type = plan.op.op_type

@@ -134,7 +134,9 @@ class _Writer(Recorder):
 
     def constant(self, value: Any) -> str:
         name = f"c{len(self.namespace)}"
-        self.namespace[name] = value.copy() if isinstance(value, np.ndarray) and value.flags.writeable else value
+        self.namespace[name] = (
+            value.copy() if isinstance(value, np.ndarray) and value.flags.writeable else value
+        )
         return name
 
     def name(self, x: Any) -> str:
@@ -155,13 +157,17 @@ class _Writer(Recorder):
         if isinstance(value, tuple):
             return tuple(self.given(x, f"{place}[{i}]", check) for i, x in enumerate(value))
         if not isinstance(value, np.ndarray | np.generic):  # a rule may branch on a Python scalar
-            self.checks.append(f"type({place}) is {self.constant(type(value))} and {place} == {self.constant(value)}")
+            self.checks.append(
+                f"type({place}) is {self.constant(type(value))} and {place} == {self.constant(value)}"
+            )
             return value
         name = self.declare(tensor := wrap(value))
         self.loads.append(f"{name} = {place}")
         if check:
             kind, shape, dtype = map(self.constant, (type(value), value.shape, value.dtype))
-            self.checks.append(f"type({name}) is {kind} and {name}.shape == {shape} and {name}.dtype == {dtype}")
+            self.checks.append(
+                f"type({name}) is {kind} and {name}.shape == {shape} and {name}.dtype == {dtype}"
+            )
         return tensor
 
     def shadow(self, trace: Trace) -> Trace:
@@ -220,7 +226,9 @@ class _Writer(Recorder):
         live = set(self.returned)
         for step in reversed(self.steps):
             if not live.isdisjoint(step.targets):
-                dying = [name for name in dict.fromkeys(step.arguments) if name[0] == "v" and name not in live]
+                dying = [
+                    name for name in dict.fromkeys(step.arguments) if name[0] == "v" and name not in live
+                ]
                 lines += [f"del {name}" for name in dying if name in self.layouts]
                 lines += [f"if {_is_spare(name)}: anchor({name})" for name in dying if name in self.heavy]
                 lines.append(f"{', '.join(step.targets)} = {self.call(step, dying)}")

@@ -14,7 +14,6 @@ from tape.recording.trace import Trace
 from tape.tensors import Placed, Tensor, defer, wrap
 
 
-
 class Request(NamedTuple):
     """The sources to differentiate by, each with the nodes that stand for it on ``trace``."""
 

@@ -114,7 +114,9 @@ def _record(op: Op, count: int, namespace: dict[str, Any]) -> str:
         plan = namespace[f"plan{number}"] = plan_for(op, needed, None)
         if plan.users:  # it has no formulas
             return " pass"
-        test = " and ".join(f"p{i} > 0" if wanted else _CONSTANT.format(i=i) for i, wanted in enumerate(needed))
+        test = " and ".join(
+            f"p{i} > 0" if wanted else _CONSTANT.format(i=i) for i, wanted in enumerate(needed)
+        )
         branches.append(f"if {test}:\n                plan, saved = plan{number}, {_saved(plan)}")
     return _RECORD.format(
         parents="; ".join(f"p{i} = nodes.get(k{i}, 0)" for i in places),

@@ -47,7 +47,9 @@ class Trace:
             self.on_host = False
         return node
 
-    def add(self, plan: Plan, parents: tuple[int, ...], inputs: Sequence[Any], attrs: Any, output: Any) -> None:
+    def add(
+        self, plan: Plan, parents: tuple[int, ...], inputs: Sequence[Any], attrs: Any, output: Any
+    ) -> None:
         """Append an op. Its saved list has the values that the plan keeps, then their keys.
 
         The shortcut saves a tuple of the values alone, since no other recorder knows their keys.
