@@ -31,7 +31,6 @@ from tape.recording.sums import Buffer, opened
 from tape.recording.trace import Trace, as_tensors
 from tape.tensors import Array, Placed, Tensor
 
-
 Seeds = Sequence[tuple[int, Any]]
 """Gradients to start from, each with its node."""
 

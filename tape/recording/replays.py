@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tape import ops
+from tape.backends.heap import hold_heap
 from tape.context import Exit, Recorder, local
 from tape.dispatch import INFIX, Op
 from tape.gradients.partials import Scattered, dense
@@ -24,14 +25,14 @@ from tape.tensors import Tensor, wrap
 
 _SIGHTINGS = 3  # of a pass before it is written out, which costs as much as some twenty passes
 _MOST_ENTRIES = 100_000  # in all the passes that are remembered
-_HEAP_SIZES = range(1 << 17, 1 << 25)  # bytes; smaller arrays hardly fault, and larger are never on the heap
 _LARGE = 16_384  # bytes; below this, reusing or freeing an array early gains nothing
 
 
 @dataclass
 class _Known:
     entries: list[Entry]
-    sightings: int = 0
+    largest: int  # the bytes of the largest value
+    sightings: int = 1
     replay: Callable[..., Any] | None = None
 
 
@@ -50,8 +51,9 @@ def reverse(trace: Trace, sources: Collection[int], seeds: Seeds) -> dict[int, A
     if known is None or not _same(known.entries, entries):
         if sum(other[0] for other in tuple(_known)) > _MOST_ENTRIES or len(_known) > 256:
             _known.clear()
-        _known[key] = _Known(entries, 1)
+        _known[key] = _Known(entries, trace.largest())
         return None
+    hold_heap(known.largest)
     if known.replay is not None:
         return known.replay(trace.saved, *values)  # type: ignore[no-any-return]
     known.sightings += 1
@@ -93,21 +95,6 @@ def _write(trace: Trace, sources: Collection[int], seeds: Seeds) -> Callable[...
     return None if writer.branched else writer.function(len(seeds), results)
 
 
-class _Anchor:
-    """Keeps alive one dead array: the one highest in memory.
-
-    When a step has freed everything, malloc hands the top of its heap back to the system, and the next
-    step pays a page fault for each 4 KB of it. Below a live array, the memory is kept and reused.
-    """
-
-    def __init__(self) -> None:
-        self.array, self.address = None, 0
-
-    def offer(self, array: Any) -> None:
-        if (address := array.__array_interface__["data"][0]) > self.address:
-            self.array, self.address = array, address
-
-
 @dataclass
 class _Step:
     op: Op
@@ -123,8 +110,6 @@ class _Writer(Recorder):
         self.names: dict[int, str] = {}
         self.layouts: dict[str, Any] = {}  # of the large arrays
         self.namespace: dict[str, Any] = {"__name__": __name__, "references": sys.getrefcount, "SOLE": _SOLE}
-        self.heavy: set[str] = set()
-        self.namespace["anchor"] = _Anchor().offer
         self.loads: list[str] = []
         self.checks: list[str] = []
         self.steps: list[_Step] = []
@@ -148,8 +133,6 @@ class _Writer(Recorder):
         name = self.names.setdefault(tensor._key, f"v{len(self.names)}")
         if (data := tensor._data).nbytes >= _LARGE:
             self.layouts[name] = data.shape, data.strides, data.dtype
-        if data.nbytes in _HEAP_SIZES:
-            self.heavy.add(name)
         return name
 
     def given(self, value: Any, place: str, check: bool) -> Any:
@@ -230,7 +213,6 @@ class _Writer(Recorder):
                     name for name in dict.fromkeys(step.arguments) if name[0] == "v" and name not in live
                 ]
                 lines += [f"del {name}" for name in dying if name in self.layouts]
-                lines += [f"if {_is_spare(name)}: anchor({name})" for name in dying if name in self.heavy]
                 lines.append(f"{', '.join(step.targets)} = {self.call(step, dying)}")
                 live.update(step.arguments)
         body = [

@@ -7,7 +7,7 @@ import numpy as np
 
 from tape.context import Exit, local
 from tape.creation import like
-from tape.gradients.partials import Partial, conjugate, dense, zeros
+from tape.gradients.partials import Partial, dense, zeros
 from tape.recording import replays, sums
 from tape.recording.backward import BackwardPass, Seeds
 from tape.recording.trace import Trace

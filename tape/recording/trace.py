@@ -1,5 +1,6 @@
 """The entries of a tape, and what they keep alive."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,6 +83,11 @@ class Trace:
     def keys(self) -> dict[int, int]:
         """The key of the value at each node."""
         return dict(zip(self.nodes.values(), self.nodes))
+
+    def largest(self) -> int:
+        """The bytes of the largest tracked value."""
+        specs = {entry[2:4] for entry in self.entries[1:] if type(entry[2]) is tuple}
+        return max((math.prod(shape) * dtype.itemsize for shape, dtype in specs), default=0)
 
     def release(self) -> None:
         """Free every saved value."""

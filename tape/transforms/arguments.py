@@ -18,16 +18,20 @@ Argnums = int | Sequence[int]
 def fresh_sources(leaves: Sequence[Any], structure: nests.Structure, root: str) -> list[Tensor]:
     """A new tensor for each leaf, so that a derivative is by this use of the value and no other."""
     observed = local.context.is_observed()
-    device = None if all(isinstance(leaf, Tensor) for leaf in leaves) else placement.device_among(leaves)
+    device = None  # looked for at the first plain leaf, which follows the tensors beside it
     sources = []
     for position, leaf in enumerate(leaves):
-        if isinstance(leaf, Tensor):
+        if isinstance(leaf, Tensor) and not leaf.is_stand_in:
             source = ops.identity(leaf) if observed else wrap(leaf._data)
         else:
-            source = tensor(leaf, device=device)
-        if type(source._data) is np.ndarray and not source._data.ndim:
-            source._data = source._data[()]  # NumPy's scalars compute faster than its 0-d arrays
-        check_source(source, root, structure, position)
+            if device is None:
+                device = placement.device_among(leaves) or ""
+            source = tensor(leaf, device=device or None)
+        data = source._data
+        if data.dtype.kind in "biu":
+            check_source(source, root, structure, position)
+        if type(data) is np.ndarray and not data.ndim:
+            source._data = data[()]  # NumPy's scalars compute faster than its 0-d arrays
         sources.append(source)
     return sources
 

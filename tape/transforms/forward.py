@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tape import placement
 from tape.recording.accumulator import ForwardAccumulator
 from tape.transforms.arguments import (
     as_given,
@@ -26,7 +27,10 @@ def jvp(
     leaves, structure, given = paired(primals, tangents)
     sources = fresh_sources(leaves, structure, "primals")
     arguments = structure.unflatten(sources)
-    with ForwardAccumulator(arguments, structure.unflatten(given)) as accumulator:
+    with (
+        ForwardAccumulator(arguments, structure.unflatten(given)) as accumulator,
+        placement.Following(leaves),
+    ):
         result, aux = split_aux(f(*arguments), has_aux)
         outputs, nesting = output_tensors(result)
     everything = [*leaves, *given]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tape import nests, ops
+from tape import nests, ops, placement
 from tape.creation import as_tensor, tensor
 from tape.errors import TapeValueError
 from tape.recording.batching import BatchLevel
@@ -41,7 +41,10 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         }
         # A shared ndarray becomes a tensor, so that each example can index it.
         shared = [tensor(x) if _is_numeric_array(x) and axis is None else x for x, axis in zip(leaves, axes)]
-        with BatchLevel(_size(batches, structure), guarded=True).entered() as level:
+        with (
+            BatchLevel(_size(batches, structure), guarded=True).entered() as level,
+            placement.Following(leaves),
+        ):
             inputs = [level.batch(batches[p]) if p in batches else x for p, x in enumerate(shared)]
             args, kwargs = structure.unflatten(inputs)
             result = f(*args, **kwargs)

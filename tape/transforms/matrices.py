@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tape import nests, ops
+from tape import nests, ops, placement
 from tape.dispatch import as_operand
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
@@ -33,7 +33,7 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         call = Partialled(f, argnums, args, kwargs)
         sources = call.sources()
-        with PrivateTape(sources) as recording:
+        with PrivateTape(sources) as recording, placement.Following(call.leaves):
             result, aux = split_aux(call(sources), has_aux)
             outputs, nesting = output_tensors(result)
         for position, y in enumerate(outputs):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tape import nests, ops
+from tape import nests, ops, placement
 from tape.creation import as_tensor
 from tape.errors import TapeTypeError
 from tape.gradients.partials import conjugate
@@ -41,7 +41,7 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         call = Partialled(f, argnums, args, kwargs)
         sources = call.sources()
-        with PrivateTape(sources) as recording:
+        with PrivateTape(sources) as recording, placement.Following(call.leaves):
             result, aux = split_aux(call(sources), has_aux)
             value = _scalar(result)
         gradients = recording.pull_back([(value, value.dtype.type(1))])
@@ -82,7 +82,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     """
     leaves, structure = nests.flatten(primals)
     sources = fresh_sources(leaves, structure, "primals")
-    with PrivateTape(sources, persistent=True) as recording:
+    with PrivateTape(sources, persistent=True) as recording, placement.Following(leaves):
         result, aux = split_aux(f(*structure.unflatten(sources)), has_aux)
         outputs, output_structure = output_tensors(result)
 
@@ -111,7 +111,7 @@ def hvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     leaves, structure, given = paired(primals, tangents)
     sources = fresh_sources(leaves, structure, "primals")
     weights = [matching(t, x, "tangents", structure, i) for i, (x, t) in enumerate(zip(sources, given))]
-    with PrivateTape(sources) as recording:
+    with PrivateTape(sources) as recording, placement.Following(leaves):
         gradients = grad(lambda leaves: f(*structure.unflatten(leaves)))(sources)
     # A Hessian is symmetric, and a backward pass on raw arrays is the faster way to multiply by it.
     products = recording.pull_back(list(zip(gradients, map(conjugate, weights))))
