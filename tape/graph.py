@@ -57,6 +57,8 @@ class Graph:
     inputs: list[Value]
     nodes: list[Node]
     outputs: list[Value]
+    replaces: dict[int, int] = field(default_factory=dict, kw_only=True)
+    """For each input that the caller will overwrite, by position: the output that takes its place."""
 
 
 class GuardMiss(Exception):

@@ -1,5 +1,6 @@
 """A recorder that turns ops into the nodes of a graph. It keeps shapes, not values."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -24,7 +25,7 @@ class GraphBuilder(Recorder):
         self.nodes: list[Node] = []
         self.values: dict[int, Value] = {}
         self._scalars: dict[Any, Value] = {}
-        self._arrays: dict[Any, tuple[Any, Value]] = {}
+        self._arrays: dict[Any, list[tuple[bytes, Value]]] = defaultdict(list)
 
     def is_input(self, tensor: Tensor) -> bool:
         return tensor._key < self.start
@@ -54,12 +55,14 @@ class GraphBuilder(Recorder):
             key = (array.dtype, array.tobytes())
             return self._scalars.get(key) or self._scalars.setdefault(key, constant_value(array))
         compact = x[tuple(slice(None) if stride else slice(1) for stride in x.strides)]
-        place = (x.__array_interface__["data"][0], x.shape, x.strides, x.dtype)
         content = compact.tobytes()
-        known = self._arrays.get(place)
-        if known is None or known[0] != content:
-            known = self._arrays[place] = content, self._expanded(content, compact.shape, x)
-        return known[1]
+        # Equal arrays share a constant. A sample finds the candidates, since hashing is slower than comparing.
+        known = self._arrays[x.shape, compact.shape, x.dtype, content[:: 1 + len(content) // 2048 * 2]]
+        for other, value in known[-4:]:
+            if other == content:
+                return value
+        known.append((content, self._expanded(content, compact.shape, x)))
+        return known[-1][1]
 
     def _expanded(self, content: bytes, shape: tuple[int, ...], x: Any) -> Value:
         if x.size > 1 and content.startswith(memoryview(content)[x.itemsize :]):  # one element, repeated

@@ -14,6 +14,7 @@ from operator import is_
 from typing import Any
 
 import numpy as np
+from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
 
 from tape.compiler.source import same_atom
 
@@ -31,6 +32,14 @@ _OUTSIDE = [
     np.loadtxt, np.fromfile,
 ]  # fmt: skip
 _VOLATILE = {id(function) for function in (*_CLOCKS, *_OUTSIDE)}
+
+
+error_state = _extobj_contextvar.get
+"""Gives an object that ``np.errstate`` and ``np.seterr`` replace, in a fiftieth of ``np.geterr``'s time."""
+
+
+def floating_point_errors_raise() -> bool:
+    return not {"raise", "call"}.isdisjoint(np.geterr().values())
 
 
 def is_volatile(x: Any) -> bool:

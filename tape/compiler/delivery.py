@@ -1,6 +1,5 @@
 """The generated code that turns a graph's outputs into the function's result and its writes."""
 
-import operator
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 
 from tape import views
 from tape.backends.numpy_backend import CPU
-from tape.compiler import updates
 from tape.compiler.arguments import children, refill
 from tape.compiler.passes import freeze
 from tape.compiler.recording import Input, Recording
@@ -22,71 +20,58 @@ from tape.views import View
 
 
 class Delivery:
-    """Lines that run once the guards have held. Output ``n`` of the graph is in the local ``on``.
+    """The lines around the call of a graph, whose output ``n`` is in the local ``on``.
 
-    First comes all that could fail, and then the stores. Python looks for a ``KeyboardInterrupt`` only at
-    calls and loops, and there is none between two stores, so an update happens whole or not at all.
+    Python looks for a ``KeyboardInterrupt`` only at calls and loops. All that an update must call comes
+    before the first store, so the update happens whole or not at all.
     """
 
     def __init__(self, recording: Recording, backend: Any, inputs: Sequence[Input], result: Any) -> None:
         self.recording, self.source, self.backend = recording, recording.source, backend
         self.source.namespace.update(new=object.__new__, Tensor=Tensor, next_key=next_key)
         self.outputs: list[Value] = []
-        self.replaced: dict[Value, int] = {}  # the inputs that an output overwrites
-        self.prepare: list[str] = []
-        self.commit: list[str] = []
+        self.replaced: dict[Value, tuple[int, str, bool]] = {}
+        """For each written input: the position of its last value, its local, and whether it is an ndarray."""
+        self.before: list[str] = []
         self.constants: list[Any] = []
-        self._after: list[str] = []
-        self._in_place: list[str] = []
+        self._fetches: list[str] = []
+        self._stores: list[str] = []
+        self._building: list[str] = []
         self._built: dict[int, str] = {}
+        for found in inputs:
+            if found.is_written:
+                self._store(found)
         returned = self._build(result)
-        written = [found for found in inputs if found.is_written]
-        finals = [recording.value_of(found.tensor) for found in written]
-        chains = updates.Chains(recording.nodes, [*self.outputs, *(v for v in finals if finals.count(v) > 1)])
-        for found, final in zip(written, finals):
-            self._store(found, chains.detach(found.value, final) if backend is CPU else [])
-        if self._in_place:
-            writes = f"map({self.source.constant(operator.call)}, [{', '.join(self._in_place)}])"
-            self.commit.append(f"[*{self._local(writes)}]")
-        self.lines = [*self.prepare, *self.commit, *self._after, f"return {returned}"]
-
-    def _next_output(self, value: Value) -> str:
-        self.outputs.append(value)
-        return f"o{len(self.outputs) - 1}"
+        self.after = [*self._fetches, *self._stores, *self._building, f"return {returned}"]
 
     def _output(self, tensor: Tensor, as_array: bool = False) -> str:
         """An expression for the data of ``tensor`` after the graph has run."""
-        name, data = self._next_output(self.recording.value_of(tensor)), tensor._data
+        name, data = f"o{len(self.outputs)}", tensor._data
+        self.outputs.append(self.recording.value_of(tensor))
         if isinstance(data, Placed) and not as_array:
             return name
         if self.backend is not CPU:
-            name = f"{self.source.constant(np.array)}({name}.backend.to_host({name}.buffer))"
+            self._fetches.append(
+                f"{name} = {self.source.constant(np.array)}({name}.backend.to_host({name}.buffer))"
+            )
         return name if tensor.shape or isinstance(data, np.ndarray) else f"{name}[()]"
 
-    def _store(self, found: Input, chain: Sequence[Any]) -> None:
-        name, constant = found.name, self.source.constant
-        if found.array is None:
-            self.prepare.append(f"if {name}._link is not None: {constant(views._invalidate)}({name})")
-        if chain:
-            data = name if found.array is not None else self._local(f"{constant(updates.own_data)}({name})")
-            for node in chain:
-                operands = ", ".join(map(self._next_output, node.inputs[1:]))
-                index = f"{self._constant(node.op_type)}, {self._constant(node.attrs['index'])}"
-                self._in_place.append(f"{constant(updates.pending_write)}({index}, {data}, {operands})")
-        else:
-            self.replaced[found.value] = len(self.outputs)
-            data = self._local(self._output(found.tensor))
-        if found.array is None:
-            self.commit.append(f"{name}._data = {data}; {name}._key = {self._local('next_key()')}")
-        elif not chain:
-            self.commit.append(f"{name}[...] = {data}")
+    def _store(self, found: Input) -> None:
+        name, position = found.name, len(self.outputs)
+        self.replaced[found.value] = position, name, found.array is not None
+        data = self._output(found.tensor)
+        if found.array is not None:
+            self._stores.append(f"if {name} is not {data}: {name}[...] = {data}")
+            return
+        self.before.append(f"if {name}._link is not None: {self.source.constant(views._invalidate)}({name})")
+        self.before.append(f"key{position} = next_key()")
+        self._stores.append(f"{name}._data = {data}; {name}._key = key{position}")
 
-    def _local(self, expression: str, lines: list[str] | None = None) -> str:
+    def _local(self, expression: str) -> str:
         if expression.isidentifier():
             return expression
-        name = f"r{len(self.prepare) + len(self._after)}"
-        (self.prepare if lines is None else lines).append(f"{name} = {expression}")
-        return name
+        self._building.append(f"r{len(self._building)} = {expression}")
+        return f"r{len(self._building) - 1}"
 
     def _build(self, x: Any) -> str:
         """An expression for what the plain function would return in place of ``x``."""
@@ -98,7 +83,7 @@ class Delivery:
             return self._constant(x)
         if id(x) not in self._built:
             self._built[id(x)] = "None"  # a nest that holds itself
-            self._built[id(x)] = self._local(self._build_once(x), self._after)
+            self._built[id(x)] = self._local(self._build_once(x))
         return self._built[id(x)]
 
     def _constant(self, x: Any) -> str:
@@ -157,7 +142,7 @@ class Delivery:
             return self._output(x, as_array=True)
         name = self._local("new(Tensor)")
         data = self._output(x)
-        self.prepare.append(f"{name}._data = {data}; {name}._key = next_key(); {name}._link = None")
+        self._building.append(f"{name}._data = {data}; {name}._key = next_key(); {name}._link = None")
         return name
 
     def _build_view(self, link: View) -> str | None:

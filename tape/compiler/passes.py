@@ -46,7 +46,8 @@ def simplify(graph: Graph) -> Graph:
                 replaced.update(zip(node.outputs, results))
             else:
                 nodes.append(node)
-    return Graph(graph.inputs, nodes, [replaced.get(value, value) for value in graph.outputs])
+    outputs = [replaced.get(value, value) for value in graph.outputs]
+    return Graph(graph.inputs, nodes, outputs, replaces=graph.replaces)
 
 
 def _unchanged_input(node: Node) -> Value | None:
@@ -90,7 +91,7 @@ def prune(graph: Graph) -> Graph:
                 node = _pruned_scan(node, live)
             live.update(node.inputs)
             nodes.append(node)
-    return Graph(graph.inputs, nodes[::-1], graph.outputs)
+    return Graph(graph.inputs, nodes[::-1], graph.outputs, replaces=graph.replaces)
 
 
 def _pruned_scan(node: Node, live: set[Value]) -> Node:
@@ -145,7 +146,7 @@ def fingerprint(graph: Graph) -> Hashable:
             names[value] = len(names)
             rows.append(value.shape)
     outputs = tuple(map(name, graph.outputs))
-    return tuple(rows), outputs
+    return tuple(rows), outputs, *graph.replaces.items()
 
 
 def freeze(x: Any) -> Hashable:

@@ -1,5 +1,6 @@
 """A finished recording: its graph, its generated call, and how it differs from another."""
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ from tape.compiler.delivery import Delivery
 from tape.compiler.inputs import Inputs
 from tape.compiler.passes import fingerprint
 from tape.compiler.recording import Obstacle, Recording
+from tape.compiler.source import Source
+from tape.dispatch import is_exclusive
 from tape.graph import Graph
 from tape.tensors import Tensor
 
@@ -33,11 +36,11 @@ class Program:
         inputs = Inputs(recording)
         self.backend, self._operands = inputs.backend, list(inputs.operands.values())
         delivery = Delivery(recording, self.backend, inputs.all, result)
-        self._ending, self._constants = delivery.lines, delivery.constants
-        self.graph = Graph(list(inputs.operands), recording.nodes, delivery.outputs)
-        self._replaced = {
-            p: delivery.replaced[v] for p, v in enumerate(self.graph.inputs) if v in delivery.replaced
-        }
+        self._before, self._after, self._constants = delivery.before, delivery.after, delivery.constants
+        written = enumerate(map(delivery.replaced.get, inputs.operands))
+        self._written = {position: found for position, found in written if found}
+        replaces = {position: found[0] for position, found in self._written.items()}
+        self.graph = Graph(list(inputs.operands), recording.nodes, delivery.outputs, replaces=replaces)
         self.key = self.backend, fingerprint(self.graph)
 
     @property
@@ -60,25 +63,37 @@ class Program:
         )
 
     def agrees_with(self, other: "Program") -> bool:
-        mine, theirs = (
-            (p.key, p.source.text, p._ending, p._constants, p.source.atoms) for p in (self, other)
-        )
+        mine, theirs = ((p.key, p.source.text, p._after, p._constants, p.source.atoms) for p in (self, other))
         return mine == theirs
 
     def link(self, executable: Executable) -> Callable[..., Any]:
         """The function that serves a call, or returns ``MISS`` having changed nothing."""
-        source, operands = self.source.copy(), ", ".join(self._operands)
-        if self.backend is CPU:
-            run = f"{source.constant(executable.run)}({operands})"
-        else:
-            arguments = f"{source.constant(executable)}, [{operands}], {source.constant(self._replaced)}"
-            run = f"{source.constant(placement.run_on_device)}({arguments})"
-        names = ", ".join(f"o{position}" for position in range(len(self.graph.outputs)))
+        source = self.source.copy()
         source.namespace["hits"] = 0
         source.add("global hits")
-        return source.build(
-            [f"out = {run}", "if out is None: return MISS", f"[{names}] = out", "hits += 1", *self._ending]
-        )
+        names = ", ".join(f"o{position}" for position in range(len(self.graph.outputs)))
+        unpack = ["if out is None: return MISS", f"[{names}] = out", "hits += 1"]
+        return source.build([*self._before, *self._run(source, executable), *unpack, *self._after])
+
+    def _run(self, source: Source, executable: Executable) -> list[str]:
+        constant, operands = source.constant, "".join(f"{operand}, " for operand in self._operands)
+        if self.backend is not CPU:
+            donated = {p: output for p, (output, _, is_array) in self._written.items() if not is_array}
+            return [
+                f"out = {constant(placement.run_on_device)}({constant(executable)}, [{operands}], {constant(donated)})"
+            ]
+        overwritten = [self._written[position] for position in getattr(executable, "overwritten", ())]
+        if not overwritten:
+            return [f"out = {constant(executable.run)}({operands})"]
+        return [
+            *(
+                f"if not {constant(is_exclusive)}({name}): {name}._data = {name}._data.copy()"
+                for _, name, is_array in overwritten
+                if not is_array
+            ),
+            # The run makes the first store, and no interrupt is looked for after a call made by unpacking.
+            f"[out] = {constant(itertools.starmap)}({constant(executable.run)}, [({operands})])",
+        ]
 
     def blame(self, subject: str, by_itself: bool) -> Obstacle:
         """The state called ``subject`` has changed, during a call or between two."""

@@ -213,7 +213,8 @@ def _call_offset(frame: FrameType) -> int:
 def _came_from_an_op(traceback: Any) -> bool:
     while traceback is not None:
         frame, traceback = traceback.tb_frame, traceback.tb_next
-        if frame.f_globals.get("__name__") in ("tape.dispatch", "tape.placement"):
+        module = frame.f_globals.get("__name__")
+        if is_engine(module) and not module.startswith("tape.compiler"):
             return True
     return False
 

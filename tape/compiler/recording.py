@@ -9,6 +9,7 @@ import numpy as np
 from tape import ops
 from tape.compiler.arguments import Arguments, Substitution, children, rebuilt
 from tape.compiler.builder import GraphBuilder
+from tape.compiler.contents import error_state, floating_point_errors_raise
 from tape.compiler.reads import Reads, is_watched
 from tape.compiler.source import Leaf
 from tape.compiler.standins import Number, StandIn, Weak, is_plain, number, set_class, stand_in
@@ -62,6 +63,8 @@ class Recording(GraphBuilder):
         self.source = arguments.source.copy()
         self.reads = Reads(self.refuse, self._unmask)
         self.state = State(self.reads, self.source, self.plain)
+        self._error_state: Any = None
+        self._overlapping: list[Tensor] = []
         self._exposed: list[tuple[Any, Any]] = []
         self.is_open = True
         self.inputs: dict[int, Input] = {}  # by the identity of the tensor
@@ -185,6 +188,11 @@ class Recording(GraphBuilder):
         return array
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
+        if error_state() is not self._error_state:
+            self._check_error_state()
+        for tensor in self._overlapping:
+            if type(tensor) is Tensor:  # it has been read again
+                set_class(tensor, StandIn)
         plain, single = op is not ops.identity, False
         for x in inputs:
             if isinstance(x, Tensor):
@@ -203,6 +211,12 @@ class Recording(GraphBuilder):
             super().record(op, inputs, attrs, output)
         elif self.obstacle is None:
             self.refuse(f"it runs more than {MAX_NODES:,} ops", "Write the loop with tape.scan.", user_line())
+
+    def _check_error_state(self) -> None:
+        self._error_state = error_state()
+        if floating_point_errors_raise():
+            remedy = "Test the results with np.isfinite instead."
+            self.refuse("np.errstate makes floating-point errors raise", remedy, user_line())
 
     def returning(self, results: Sequence[Any], arguments: Sequence[Any]) -> None:
         if local.context.recorders == (self,) and all(map(is_plain, arguments)):
@@ -235,7 +249,7 @@ class Recording(GraphBuilder):
                 and np.shares_memory(other.array, written.array)
             ):
                 self.refuse("it writes to an argument that overlaps another", "Pass a copy.", user_line())
-                defer(other.tensor, _Reread(written, other.array))
+                self._overlapping.append(defer(other.tensor, _Reread(written, other.array)))
 
     def exiting(self, tensor: Any, how: Exit) -> None:
         if how is Exit.TEXT:

@@ -12,16 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from tape import nests, views
+from tape import nests, ops, views
 from tape.backends.numpy_backend import CPU
 from tape.compiler.builder import weak_dtype
 from tape.compiler.reads import is_engine
 from tape.context import local
 from tape.dispatch import Op, apply
 from tape.errors import TapeError
+from tape.graph import Slot
 from tape.tensors import Placed, Tensor, next_key, read
 
 set_class: Callable[[Any, type], None] = object.__dict__["__class__"].__set__
+
+
+_RETURN_BOOL = (np.allclose, np.array_equal, np.array_equiv)
 
 
 class StandIn(Tensor):
@@ -53,12 +57,16 @@ class StandIn(Tensor):
         return getattr(self._real_value(), name)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        try:
+        if not all(map(is_plain, nests.flatten((args, kwargs))[0])):
             return super().__array_function__(function, types, args, kwargs)  # type: ignore[misc]
+        try:
+            result = super().__array_function__(function, types, args, kwargs)  # type: ignore[misc]
         except (TapeError, TypeError):
-            if not all(issubclass(kind, StandIn | np.ndarray) for kind in types):
-                raise
-        return _on_real_values(function, args, kwargs)
+            return _on_real_values(function, args, kwargs)  # NumPy may accept what Tape does not
+        for leaf in nests.flatten(result)[0]:
+            if type(leaf) is Tensor:
+                set_class(leaf, StandIn)
+        return bool(result) if function in _RETURN_BOOL else result
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         recording = next((r for r in local.context.recorders if hasattr(r, "expose")), None)
@@ -167,6 +175,17 @@ class Number(StandIn):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self._real_value(), dtype)
 
+    def _window(self, x: Tensor, index: tuple[Any, ...]) -> Any:
+        """``x[index]``, where this is the start of the first slice. Only the slice's length is guarded."""
+        recording, start, stop, step = self._data.recording, self, index[0].stop, index[0].step
+        if not (self._data.is_live and x.shape and step is None and type(stop) in (Number, int)):
+            return x[(slice(self._real_value(), stop, step), *index[1:])]
+        count = recording.compute(_slice_length, (len(x), start, stop))._real_value()
+        rows = recording.compute(_slice_start, (len(x), start)) + np.arange(count)
+        step = (ops.getitem, [rows], {"index": (Slot.ARRAY,)})
+        window = views.link(ops.getitem(x, rows, **step[2]), x, step)
+        return window[(slice(None), *index[1:])] if index[1:] else window
+
     def __bool__(self) -> bool:
         return bool(self != 0)
 
@@ -185,6 +204,14 @@ class Number(StandIn):
 
     def __repr__(self) -> str:
         return format(self)
+
+
+def _slice_length(length: int, start: int, stop: int) -> int:
+    return len(range(length)[start:stop])
+
+
+def _slice_start(length: int, start: int) -> int:
+    return range(length)[start:].start
 
 
 def number(value: Any, name: str, recording: Any) -> Number:

@@ -63,6 +63,10 @@ class State:
         source.require(f"context.device is {source.constant(context.device)}", "the default device")
         overrides = f"context.overrides == {source.constant(dict(context.overrides))}"
         source.require(overrides if context.overrides else "not context.overrides", "a gradient override")
+        same = f"{source.constant(contents.error_state)}() is {source.constant(contents.error_state())}"
+        source.require(
+            f"{same} or not {source.constant(contents.floating_point_errors_raise)}()", "np.errstate"
+        )
         for leaf in objects:
             self._use(self._visit(leaf), Use.NONE if self._was_received(leaf.value) else Use.REFLECTED)
         for key, leaf in nests:

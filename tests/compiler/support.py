@@ -13,11 +13,12 @@ def assert_same(got, expected, rtol=1e-5):
     (leaves, structure), (expected_leaves, expected_structure) = nests.flatten(got), nests.flatten(expected)
     assert structure == expected_structure
     for x, y in zip(leaves, expected_leaves):
+        values = np.asarray(x), np.asarray(y)  # a stale view has another class until it is read
         assert type(x) is type(y)
         if isinstance(y, str):
             assert x == y
         else:
-            np.testing.assert_allclose(np.asarray(x), np.asarray(y), rtol=rtol, atol=rtol / 100, strict=True)
+            np.testing.assert_allclose(*values, rtol=rtol, atol=rtol / 100, strict=True)
 
 
 def check(f, *calls, repeats=3):
