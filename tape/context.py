@@ -86,8 +86,11 @@ class Context:
             if self.stale is not None:
                 self.refresh_views()
         finally:
-            self.recorders = _without(self.recorders, recorder)
-            self.open = _without(self.open, recorder)
+            if self.recorders == self.open == (recorder,):
+                self.recorders = self.open = ()
+            else:
+                self.recorders = tuple(other for other in self.recorders if other is not recorder)
+                self.open = tuple(other for other in self.open if other is not recorder)
             if not self.open:
                 differentiating.discard(self)
 
@@ -115,12 +118,6 @@ class Context:
     def is_observed(self) -> bool:
         """Whether any recorder may need to see an op. If not, work can be done on raw arrays."""
         return bool(self.recorders) or len(differentiating) > (1 if self.open else 0)
-
-
-def _without(recorders: tuple[Recorder, ...], gone: Recorder) -> tuple[Recorder, ...]:
-    if recorders and recorders[-1] is gone:
-        return recorders[:-1]
-    return tuple(recorder for recorder in recorders if recorder is not gone)
 
 
 class _Local(threading.local):

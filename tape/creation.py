@@ -21,7 +21,7 @@ def tensor(x: Any, dtype: Any = None, device: str | None = None) -> Tensor:
     if isinstance(value, Tensor):
         same = dtype is None or dtype == value.dtype
         result = ops.identity(value if same else ops.astype(value, dtype=np.dtype(dtype)))
-        return result if device is None else placement.to_device(result, device)  # type: ignore[no-any-return]
+        return result if device is None else placement.to_device(result, device)
     try:
         data = numeric(np.array(x if isinstance(x, list | tuple) else value, dtype), x)
     except Exception as error:

@@ -13,6 +13,7 @@ Structure = optree.PyTreeSpec
 
 _NAMESPACE = "tape"
 _leaf_types: set[type] = set()
+_LEAF = optree.treespec_leaf()
 _registering = threading.Lock()
 
 
@@ -34,6 +35,8 @@ def _register(cls: Any) -> None:
 
 def flatten(nest: Any) -> tuple[list[Any], Structure]:
     """The leaves, and a structure whose ``unflatten`` rebuilds the nest. ``None`` holds no leaf."""
+    if type(nest) in _leaf_types:
+        return [nest], _LEAF
     leaves, structure = optree.tree_flatten(nest, namespace=_NAMESPACE)
     if _leaf_types.issuperset(map(type, leaves)):
         return leaves, structure

@@ -267,7 +267,7 @@ class Deferred(Tensor):
         return self
 
     _data = property(lambda self: self._compute()._data)
-    _key = property(lambda self: self._compute()._key)  # type: ignore[assignment]
+    _key = property(lambda self: self._compute()._key)
     shape = property(lambda self: self.recipe.shape)
     dtype = property(lambda self: self.recipe.dtype)
 

@@ -13,6 +13,7 @@ Axes = tuple[int, ...]
 Shape = tuple[int, ...]
 
 _BITS: dict[Any, Any] = {np.dtype(np.float32): np.dtype(np.int32), np.dtype(np.float64): np.dtype(np.int64)}
+_add_up: Any = np.add.reduce
 # NumPy restarts its inner loop for each row, which dominates when there are many short rows.
 _SHORT_ROW = 128
 _MANY_ROWS = 16
@@ -44,6 +45,8 @@ def _short_ones(length: int, dtype: np.dtype[Any]) -> Any:
 
 
 def sum_(x: Any, axis: Axes, keepdims: bool) -> Any:
+    if len(axis) == x.ndim and not keepdims and x.dtype in _BITS:
+        return _add_up(x, None)
     split = _split(x.shape, axis, keepdims)
     if x.dtype.kind == "b" and x.size > 256:  # counting
         if len(axis) == x.ndim:
@@ -51,7 +54,7 @@ def sum_(x: Any, axis: Axes, keepdims: bool) -> Any:
         if split is not None and split[1] < 2**24:
             return sum_(x.astype(np.float32), axis, keepdims).astype(np.int_)
     if split is None or x.dtype not in _BITS or not x.flags.c_contiguous:
-        return np.add.reduce(x, axis, keepdims=keepdims)
+        return _add_up(x, axis, None, None, keepdims)
     before, reduced, after, shape = split
     ones = _short_ones(reduced, x.dtype) if reduced <= 4096 else np.ones(reduced, x.dtype)
     if after == 1:
@@ -63,7 +66,7 @@ def sum_(x: Any, axis: Axes, keepdims: bool) -> Any:
 
 def reduction(ufunc: np.ufunc) -> Callable[..., Any]:
     """The kernel that reduces with ``ufunc``."""
-    find = {np.maximum: "argmax", np.minimum: "argmin"}.get(ufunc)
+    find = {"maximum": "argmax", "minimum": "argmin"}.get(ufunc.__name__)
 
     def kernel(x: Any, axis: Axes, keepdims: bool) -> Any:
         split = _split(x.shape, axis, keepdims)

@@ -76,9 +76,8 @@ class Formulas:
                 items = [f"saved[{slots[position]}]" for position in positions]
                 arguments.append(f"[{', '.join(items)}]" if f"*{name}" in self.op.input_names else items[0])
         source = f"lambda g, saved, attrs, shape: formula({', '.join(arguments)})"
-        return eval(
-            compile(source, __file__ + " (adapter)", "eval"), {"__name__": __name__, "formula": formula}
-        )  # type: ignore[no-any-return]
+        code = compile(source, __file__ + " (adapter)", "eval")
+        return eval(code, {"__name__": __name__, "formula": formula})  # type: ignore[no-any-return]
 
     def __call__(self, op: Any, *grads: Array) -> list[Array]:
         """Apply the formulas as a user's rule is applied, so that an override can build on them."""
@@ -89,7 +88,9 @@ class Formulas:
         if self.op.family is Family.REDUCTION:
             grad = with_reduced_axes(grad, shapes[0], op.attrs["axis"])
         saved = [*op.inputs, op.outputs if len(grads) > 1 else op.outputs[0]]
-        call = lambda f, shape: self.bind(f, count, [*range(count), OUTPUT])(grad, saved, op.attrs, shape)
+        call: Formula = lambda f, shape: self.bind(f, count, [*range(count), OUTPUT])(
+            grad, saved, op.attrs, shape
+        )
         if self.joint:
             parts = call(self.joint, (shapes, needed))
         else:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -120,7 +121,7 @@ class ForwardAccumulator(Recorder):
         leaves, structure = nests.flatten(outputs)
         results: list[Any] = []
         for position, y in enumerate(leaves):
-            name = lambda at=position: nests.leaf_name("outputs", structure, at)
+            name = partial(nests.leaf_name, "outputs", structure, position)
             if not isinstance(y, Tensor):
                 raise TapeTypeError(f"{name()} must be a tensor computed in the block, not {kind_of(y)}.")
             tangent = self._tangents.get(y._key)

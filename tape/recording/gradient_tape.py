@@ -62,11 +62,12 @@ class GradientTape(Recorder):
     def __enter__(self) -> Self:
         if self._context is not None:
             raise TapeRuntimeError("This tape is already recording. To nest tapes, make a second one.")
-        self._check_unspent()
+        if self.shortcut is None:
+            raise _already_spent()
         self._context = context = local.context
         self._closed_at = np.inf
         self._opened_at = self._opened_at or next_key()
-        context.push(self, self._position(context.recorders))
+        context.push(self, self._position(context.recorders) if context.recorders else None)
         return self
 
     def _position(self, recorders: Sequence[Recorder]) -> int | None:
@@ -201,7 +202,7 @@ class GradientTape(Recorder):
 
         The shape is ``target.shape + source.shape[1:]``.
         """
-        shapes = getattr(target, "shape", ()), getattr(source, "shape", ())
+        shapes: Any = getattr(target, "shape", ()), getattr(source, "shape", ())
         if not all(shapes) or shapes[0][0] != shapes[1][0]:
             raise TapeValueError(
                 "batch_jacobian needs a target and a source whose first axes are the same batch, "
@@ -244,18 +245,12 @@ class GradientTape(Recorder):
     def _spent(self) -> bool:
         return self.shortcut is None
 
-    def _check_unspent(self) -> None:
-        if self._spent:
-            raise TapeRuntimeError(
-                "This tape has already computed a gradient and freed what it recorded. Ask for all sources "
-                "in one call, or create it with GradientTape(persistent=True)."
-            )
-
     def source_nodes(
         self, sources: Sequence[Any], structure: nests.Structure, unconnected_gradients: str = "zero"
     ) -> list[list[int]]:
         """Check a request, and find the nodes that stand for each source."""
-        self._check_unspent()
+        if self.shortcut is None:
+            raise _already_spent()
         check_unconnected(unconnected_gradients)
         groups = []
         for position, source in enumerate(sources):
@@ -284,6 +279,9 @@ class GradientTape(Recorder):
         """The values that ``source`` has held, less those that were computed from an earlier one."""
         nodes = self._trace.nodes
         earlier = self._watched[id(source)][1] if id(source) in self._watched else ()
+        if len(earlier) < 2 and (not earlier or source._key in earlier):
+            node = nodes.get(source._key, 0)
+            return [node] if node > 0 else []
         held = sorted({nodes[key] for key in (*earlier, source._key) if nodes.get(key, 0) > 0})
         if len(held) < 2:
             return held
@@ -339,3 +337,10 @@ class GradientTape(Recorder):
                 "Use it inside the block, or pass unconnected_gradients='zero'."
             )
         return connected
+
+
+def _already_spent() -> Exception:
+    return TapeRuntimeError(
+        "This tape has already computed a gradient and freed what it recorded. Ask for all sources "
+        "in one call, or create it with GradientTape(persistent=True)."
+    )

@@ -92,7 +92,7 @@ def _on_basis(
         units = np.eye(size, count, start, bool).reshape(size, *shape)
         with BatchLevel(size).entered() as level:
             if masked:  # the zeros of a unit array are discarded elements, which may hide infinities
-                seed = Masked(of.dtype.type(1), level.batch(like(units, of)))
+                seed: Any = Masked(of.dtype.type(1), level.batch(like(units, of)))
             else:
                 seed = level.batch(like(units.astype(of.dtype), of))
             totals = zip(apply(seed), results)
@@ -110,5 +110,5 @@ def _on_basis(
 
 
 def _has_nan(x: Array) -> bool:
-    data = getattr(x, "_data", x)
+    data = x._data if isinstance(x, Tensor) else x
     return isinstance(data, Placed) or bool(np.isnan(data).any())

@@ -1,6 +1,6 @@
 """A recorded op as users see it, and the checks on what their rules return."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,7 +53,9 @@ def describe(
     plan, parents, shape, dtype, attrs = trace.entries[node]
     op_type = plan.op.op_type
     kept = dict(zip(plan.kept, as_tensors(trace.entries[node], node, saved, keys))) if saved else {}
-    missing = lambda node: NotKept(op_type, *(trace.entries[node][2:4] if node else (None, None)))
+    missing: Callable[[int], NotKept] = lambda node: NotKept(
+        op_type, *(trace.entries[node][2:4] if node else (None, None))
+    )
     inputs = [kept[p] if p in kept else missing(parent) for p, parent in enumerate(parents)]
     several = isinstance(shape, list)
     if OUTPUT in kept:
@@ -67,7 +69,7 @@ def handle(x: Array, beside: Any) -> Tensor:
     """A handle to ``x`` that can be written without changing ``x``. A plain array joins ``beside``'s device."""
     if isinstance(x, Tensor):
         return snapshot(x)  # type: ignore[no-any-return]
-    return like(x, beside) if isinstance(beside, Tensor) else wrap(x)  # type: ignore[no-any-return]
+    return like(x, beside) if isinstance(beside, Tensor) else wrap(x)
 
 
 def private(inputs: Sequence[Any], output: Any) -> tuple[Any, ...]:
@@ -118,9 +120,8 @@ def _is_broadcast(shape: tuple[int, ...], op: Operation) -> bool:
     """Whether the op broadcasts its inputs to ``shape``, which its rule then need not undo."""
     shapes = [getattr(x, "shape", ()) for x in op.inputs]
     try:
-        return (
-            shape == op.outputs[0].shape == np.broadcast_shapes(*(shape if s is None else s for s in shapes))
-        )
+        wide = np.broadcast_shapes(*(shape if known is None else known for known in shapes))
+        return bool(shape == op.outputs[0].shape == wide)
     except ValueError:
         return False
 

@@ -68,4 +68,4 @@ def plan_for(op: Op, needed: Sequence[Any], overrides: Any) -> Plan:
     plan = op.plans.get(pattern)
     if plan is None:
         plan = op.plans[pattern] = Plan(op, needed)
-    return plan  # type: ignore[no-any-return]
+    return plan

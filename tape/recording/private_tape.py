@@ -6,17 +6,20 @@ from typing import Any
 from tape.context import Recorder
 from tape.recording.gradient_tape import GradientTape
 from tape.recording.results import Request
-from tape.tensors import Tensor, snapshot
+from tape.tensors import Tensor, wrap
 
 
 class PrivateTape(GradientTape):
     """It is always the innermost recorder, and watches ``sources`` alone."""
 
     def __init__(self, sources: Sequence[Tensor], persistent: bool = False) -> None:
-        super().__init__(persistent, watch_accessed_variables=False)
+        super().__init__(persistent, False)
         # A function is free to write to its arguments: the derivative is by what it was given.
-        nodes = [[self._trace.add_leaf(source)] for source in sources]
-        self.request = Request(self._trace, [snapshot(source) for source in sources], nodes)
+        given, nodes = [], []
+        for source in sources:
+            given.append(wrap(source._data, source._key))
+            nodes.append([self._trace.add_leaf(source)])
+        self.request = Request(self._trace, given, nodes)
 
     def _position(self, recorders: Sequence[Recorder]) -> None:
         return None

@@ -15,7 +15,7 @@ import numpy as np
 from tape import ops
 from tape.backends.heap import hold_heap
 from tape.context import Exit, Recorder, local
-from tape.dispatch import INFIX, Op
+from tape.dispatch import INFIX, PLAIN_TYPES, Op
 from tape.gradients.partials import Scattered, dense
 from tape.gradients.rules import OUTPUT
 from tape.recording.backward import BackwardPass, Seeds
@@ -42,11 +42,13 @@ _known: dict[Any, _Known] = {}
 def reverse(trace: Trace, sources: Collection[int], seeds: Seeds) -> dict[int, Any] | None:
     """What a backward pass that consumes ``trace`` would find, or ``None`` if it has to be run."""
     entries = trace.entries
-    values = [getattr(seed, "_data", seed) for _, seed in seeds]
-    if len(entries) > _MOST_ENTRIES // 4 or not all(isinstance(x, np.generic | np.ndarray) for x in values):
+    values = []
+    key: tuple[Any, ...] = (len(entries), entries[len(entries) // 2][0], entries[1][2], *sources, None)
+    for node, seed in seeds:
+        values.append(seed._data if isinstance(seed, Tensor) else seed)
+        key += (node,)
+    if len(entries) > _MOST_ENTRIES // 4 or not PLAIN_TYPES.issuperset(map(type, values)):
         return None
-    middle = entries[len(entries) // 2]
-    key = (len(entries), middle[0], entries[1][2], *sources, None, *[node for node, _ in seeds])
     known = _known.get(key)
     if known is None or not _same(known.entries, entries):
         if sum(other[0] for other in tuple(_known)) > _MOST_ENTRIES or len(_known) > 256:

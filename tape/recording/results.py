@@ -1,7 +1,9 @@
 """Asking a trace for gradients, and turning what the backward pass finds into tensors."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,8 @@ from tape.recording.trace import Trace
 from tape.tensors import Placed, Tensor, defer, wrap
 
 
-class Request(NamedTuple):
+@dataclass(slots=True)
+class Request:
     """The sources to differentiate by, each with the nodes that stand for it on ``trace``."""
 
     trace: Trace
@@ -24,7 +27,7 @@ class Request(NamedTuple):
     def totals(self, seeds: Seeds, consume: bool = False) -> list[Any]:
         """What reaches each source, in the backward pass's own form; ``None`` if nothing does."""
         trace, context = self.trace, local.context
-        sources = [node for group in self.nodes for node in group]
+        sources = [*chain.from_iterable(self.nodes)]
         found = None
         if consume and seeds and trace.on_host and not context.overrides and not context.is_observed():
             found = replays.reverse(trace, sources, seeds)
@@ -32,6 +35,8 @@ class Request(NamedTuple):
             found = BackwardPass(trace, sources, consume).run(seeds)
         if consume:
             trace.release()
+        if len(sources) == len(self.nodes) and all(self.nodes):
+            return [*map(found.get, sources)]
         totals = []
         for group in self.nodes:
             total = None
@@ -43,10 +48,10 @@ class Request(NamedTuple):
 
     def gradients(self, seeds: Seeds, consume: bool = False, none_if_unconnected: bool = False) -> list[Any]:
         """The gradient of each source, as the user gets it."""
-        gradients = [
-            None if total is None and none_if_unconnected else finish(total, source)
-            for total, source in zip(self.totals(seeds, consume), self.sources)
-        ]
+        totals = self.totals(seeds, consume)
+        gradients: list[Any] = [*map(finish, totals, self.sources)]
+        if none_if_unconnected:
+            gradients = [None if total is None else gradient for total, gradient in zip(totals, gradients)]
         announce(gradients)
         return gradients
 
@@ -62,6 +67,9 @@ def announce(results: Iterable[Tensor | None]) -> None:
 def finish(total: Any, source: Tensor) -> Tensor:
     """A gradient as the user gets it: a tensor of its own, with the source's shape, dtype and device."""
     data = source._data
+    is_ready = type(total) is type(data) is np.ndarray and total.shape == data.shape
+    if is_ready and data.dtype.kind == "f" and 0 not in total.strides:
+        return wrap(total)
     if total is None:
         total = zeros(data.shape, data.dtype)
     elif isinstance(total, sums.Pieces) and not local.context.open and total.is_sparse():

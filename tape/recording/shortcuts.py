@@ -77,7 +77,8 @@ _CONSTANT = "(not k{i} or (not p{i} and type(x{i}) is Tensor))"
 _KEEP = "(a{i} if (x{i}._link is None if k{i} else type(a{i}) is float) else trace.keep(x{i}))"
 
 _NAMES = {
-    "__name__": __name__,    "Tensor": Tensor, "new": object.__new__, "next_key": next_key, "local": local, "offer": offer,
+    "__name__": __name__,
+    "Tensor": Tensor, "new": object.__new__, "next_key": next_key, "local": local, "offer": offer,
     "differentiating": differentiating, "apply_generally": apply_generally, "failure": failure,
     "output_of": output_of, "FLOAT64": np.dtype(np.float64), "FLOAT32": np.dtype(np.float32),
     "REAL_TYPES": PLAIN_TYPES - {complex},

@@ -103,7 +103,7 @@ def _scales(op: Op, values: Sequence[Any], parents: Sequence[int], attrs: dict[s
 
     def at(scale: float) -> list[Any]:
         rng = np.random.default_rng(0)
-        draw = lambda x: np.asarray(scale * rng.normal(size=x.shape), x.dtype)
+        draw: Callable[[Any], Any] = lambda x: np.asarray(scale * rng.normal(size=x.shape), x.dtype)
         result = op.kernel(*(draw(x) if parent else x for x, parent in zip(values, parents)), **attrs)
         return [y for y in (result if isinstance(result, tuple) else [result]) if is_inexact(y.dtype)]
 

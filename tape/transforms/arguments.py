@@ -39,33 +39,33 @@ def fresh_sources(leaves: Sequence[Any], structure: nests.Structure, root: str) 
 class Partialled:
     """``f`` as a function of the leaves of the arguments at ``argnums``, with the others held fixed."""
 
+    __slots__ = ("argnums", "args", "f", "kwargs", "leaves", "structure")
+
     def __init__(
         self, f: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> None:
-        self.f, self.args, self.kwargs = f, args, kwargs
-        self.single = isinstance(argnums, int)
-        self.positions = [argnums] if isinstance(argnums, int) else list(argnums)
-        count = len(args)
-        for position in self.positions:
-            if not -count <= position < count:
-                raise TapeTypeError(
-                    f"argnums={argnums} needs positional argument {position}, but the call has {count}. "
-                    "Pass the arguments to differentiate by position."
-                )
-        if not self.single and len({position % count for position in self.positions}) < len(self.positions):
+        self.f, self.argnums, self.args, self.kwargs = f, argnums, args, kwargs
+        try:
+            chosen = args[argnums] if isinstance(argnums, int) else tuple([args[p] for p in argnums])
+        except IndexError:
+            raise TapeTypeError(
+                f"argnums={argnums} is out of range for a call with {len(args)} positional argument(s). "
+                "Pass the arguments to differentiate by position."
+            ) from None
+        if not isinstance(argnums, int) and len({p % len(args) for p in argnums}) < len(argnums):
             raise TapeValueError(f"argnums={argnums} names an argument twice.")
-        chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in self.positions)
         self.leaves, self.structure = nests.flatten(chosen)
-        self.root = f"argument {argnums}" if self.single else "the differentiated arguments"
 
     def sources(self) -> list[Tensor]:
-        return fresh_sources(self.leaves, self.structure, self.root)
+        return fresh_sources(self.leaves, self.structure, "The differentiated argument")
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
-        chosen: Any = self.structure.unflatten(leaves)
-        args = list(self.args)
-        for position, value in zip(self.positions, [chosen] if self.single else chosen):
-            args[position] = value
+        args, chosen = list(self.args), self.structure.unflatten(leaves)
+        if isinstance(self.argnums, int):
+            args[self.argnums] = chosen
+        else:
+            for position, value in zip(self.argnums, chosen):
+                args[position] = value
         return self.f(*args, **self.kwargs)
 
 
@@ -100,9 +100,10 @@ def as_given(results: list[Any], arguments: Sequence[Any]) -> list[Any]:
     context = local.context
     for recorder in context.recorders:
         recorder.returning(results, arguments)
-    if any(isinstance(argument, Tensor) for argument in arguments) or not all(
-        recorder.passive for recorder in context.recorders
-    ):
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            return results
+    if not all(recorder.passive for recorder in context.recorders):
         return results
     if any(r.tracks(x) for r in context.elsewhere() for x in results if isinstance(x, Tensor)):
         return results

@@ -46,8 +46,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             placement.Following(leaves),
         ):
             inputs = [level.batch(batches[p]) if p in batches else x for p, x in enumerate(shared)]
-            args, kwargs = structure.unflatten(inputs)
-            result = f(*args, **kwargs)
+            call: Any = structure.unflatten(inputs)
+            result = f(*call[0], **call[1])
         outputs, nesting = nests.flatten(result)
         results = [
             _unbatched(level, y, axis, nesting, position)
@@ -76,7 +76,7 @@ def _batch_first(x: Tensor, axis: Any, structure: nests.Structure, position: int
         )
     order = list(range(x.ndim))
     order.insert(0, order.pop(axis))
-    return ops.transpose(x, axes=tuple(order)) if order[0] else x  # type: ignore[no-any-return]
+    return ops.transpose(x, axes=tuple(order)) if order[0] else x
 
 
 def _size(batches: dict[int, Tensor], structure: nests.Structure) -> int:

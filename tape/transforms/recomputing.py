@@ -114,7 +114,8 @@ def _generator_states(f: Any, arguments: Sequence[Any]) -> list[tuple[Any, Any]]
         near += [function.__globals__.get(name) for name in function.__code__.co_names]
     near += [held for x in near if not inspect.ismodule(x) for held in getattr(x, "__dict__", {}).values()]
     found = [x.bit_generator for x in near if isinstance(x, np.random.Generator)]
-    return [(generator, generator.state) for generator in [np.random.get_bit_generator(), *found]]
+    found.append(np.random.mtrand.get_bit_generator())
+    return [(generator, generator.state) for generator in found]
 
 
 @contextmanager

@@ -4,13 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tape import nests, ops, placement
 from tape.creation import as_tensor
 from tape.errors import TapeTypeError
 from tape.gradients.partials import conjugate
 from tape.recording.checks import matching
 from tape.recording.private_tape import PrivateTape
-from tape.tensors import Tensor, is_inexact, snapshot
+from tape.tensors import Tensor, is_inexact, snapshot, wrap
 from tape.transforms.arguments import (
     Argnums,
     Partialled,
@@ -42,9 +44,9 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
         call = Partialled(f, argnums, args, kwargs)
         sources = call.sources()
         with PrivateTape(sources) as recording, placement.Following(call.leaves):
-            result, aux = split_aux(call(sources), has_aux)
+            result, aux = split_aux(call(sources), True) if has_aux else (call(sources), None)
             value = _scalar(result)
-        gradients = recording.pull_back([(value, value.dtype.type(1))])
+        gradients = recording.pull_back([(value, value._data.dtype.type(1))])
         value, *gradients = as_given([value, *gradients], call.leaves)
         gradient = call.structure.unflatten(gradients)
         return ((value, nest_as_given(aux, call.leaves)), gradient) if has_aux else (value, gradient)
@@ -120,6 +122,9 @@ def hvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
 
 def _scalar(result: Any) -> Tensor:
+    """A handle to what the function returned, once that is known to have a gradient."""
+    if type(result) is Tensor and isinstance(result._data, np.floating):
+        return wrap(result._data, result._key)
     if result is None or isinstance(result, tuple | list | dict):
         raise TapeTypeError(
             f"To take a gradient the function must return a scalar, not {type(result).__name__}. "
