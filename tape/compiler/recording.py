@@ -24,7 +24,7 @@ from tape.views import View
 MAX_NODES = 100_000
 """A recording with more ops than this is not compiled."""
 
-_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_DOUBLE = np.dtype(np.float64)
 _NATURAL = {float: _DOUBLE, int: np.dtype(np.int64)}
 
 
@@ -85,7 +85,7 @@ class Recording(GraphBuilder):
             self.meet(array)
             return array
         if id(array) not in self._once or isinstance(array, np.generic):
-            data = array.astype(array.dtype.newbyteorder("="))
+            data = array.astype(array.dtype if array.dtype.isnative else array.dtype.newbyteorder())
             self._once[id(array)] = self._add_input(stand_in(data), leaf.name, array)
         found: Input = self._once[id(array)]
         if found.name != leaf.name:
@@ -125,7 +125,8 @@ class Recording(GraphBuilder):
                 self.refuse(
                     f"it changes the contents of its argument {changed}", "Return a new nest instead."
                 )
-            self.state.walk(f, self.arguments.objects, substitution.originals.items())
+            nests = [(key, *self.arguments.nests[id(x.value)]) for key, x in substitution.originals.items()]
+            self.state.walk(f, self.arguments.objects, nests)
             self.state_source = self.source.without(range(len(self.arguments.source.lines), arithmetic))
 
     def _unmask(self, tensor: Tensor) -> Any:
@@ -197,7 +198,7 @@ class Recording(GraphBuilder):
         for x in inputs:
             if isinstance(x, Tensor):
                 plain = plain and is_plain(x)
-                single = single or x._data.dtype is _SINGLE
+                single = single or x._data.dtype.char == "f"
         for item in output if isinstance(output, tuple) else (output,):
             if isinstance(item._data, Placed):
                 self.backends.add(item._data.backend)
@@ -205,7 +206,7 @@ class Recording(GraphBuilder):
                 set_class(item, StandIn)
             if op is ops.nonzero:
                 self._note_guard(item.shape)
-            if single and item._data.dtype is _DOUBLE and op is not ops.astype:
+            if single and item._data.dtype.char == "d" and op is not ops.astype:
                 self.promotions.setdefault(user_line(), op.op_type)
         if len(self.nodes) < MAX_NODES:
             super().record(op, inputs, attrs, output)

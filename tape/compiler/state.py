@@ -52,12 +52,20 @@ class State:
         self.generators: set[str] = set()
         self.stored: str | None = None  # where the call left a stand-in
         self._children: dict[Any, Leaf | None] = {}
-        self._used: dict[int, int] = {}
+        self._all_items: dict[str, list[Leaf]] = {}
+        self._used: dict[str, int] = {}
+        self._arguments: dict[int, Leaf] = {}  # the nests and objects among them
+        self._nests: dict[str, dict[Any, Leaf]] = {}
         self._work: deque[Callable[[], Any]] = deque()
         self._line: Line | None = None
 
-    def walk(self, f: Any, objects: Iterable[Leaf] = (), nests: Iterable[tuple[int, Leaf]] = ()) -> None:
-        """Guard what the call of ``f`` read. ``nests`` are its arguments that are already taken apart."""
+    def walk(self, f: Any, objects: Iterable[Leaf] = (), nests: Iterable[tuple[int, Leaf, dict[Any, Leaf]]] = ()) -> None:
+        """Guard what the call of ``f`` read.
+
+        Args:
+            objects: Its arguments that are state.
+            nests: Its arguments that are taken apart: the identity of what it was given, the nest, the items.
+        """
         context, source = local.context, self.source
         source.require(f"{source.constant(registry)}.version == {registry.version}", "a gradient rule")
         source.require(f"context.device is {source.constant(context.device)}", "the default device")
@@ -68,8 +76,10 @@ class State:
             f"{same} or not {source.constant(contents.floating_point_errors_raise)}()", "np.errstate"
         )
         for leaf in objects:
-            self._use(self._visit(leaf), Use.NONE if self._was_received(leaf.value) else Use.REFLECTED)
-        for key, leaf in nests:
+            found = self._arguments[id(leaf.value)] = self._visit(leaf)
+            self._use(found, Use.NONE if self._was_received(leaf.value) else Use.REFLECTED)
+        for key, leaf, items in nests:
+            self._nests[leaf.name], self._arguments[id(leaf.value)] = items, leaf
             self._classes(leaf)
             self._follow_all(key, leaf)
         for function in (f, *registry.registered.values(), *context.overrides.values()):
@@ -228,7 +238,10 @@ class State:
 
     def _step(self, leaf: Leaf, step: Step) -> Leaf | None:
         """The next object on a path, or ``None`` if the rest of the path is guarded some other way."""
-        key = (id(leaf.value), step)
+        items = self._nests.get(leaf.name)
+        if items is not None and step.key in items:
+            return self._argument(items[step.key])
+        key = (leaf.name, step)
         if key not in self._children:
             is_dict = type(leaf.value) is dict
             if step.kind == "attribute" or (step.kind == "get" and not is_dict):
@@ -237,10 +250,16 @@ class State:
                 self._children[key] = self._item(leaf, step.key)
         return self._children[key]
 
+    def _argument(self, leaf: Leaf) -> Leaf | None:
+        """An item of an argument, unless it is an array or a number, which may change."""
+        return self._arguments.get(id(leaf.value))
+
     def _item(self, leaf: Leaf, key: Any) -> Leaf | None:
         value, name, subject = leaf
         kind, constant = type(value), self.source.constant(key)
-        if kind is dict and key not in value:
+        if name in self._nests:
+            self._use(leaf, Use.WHOLE)
+        elif kind is dict and key not in value:
             self.source.require(f"{constant} not in {name}", f"{subject}[{key!r}]")
         elif kind is dict or (kind in _SEQUENCES and type(key) is int and -len(value) <= key < len(value)):
             return self._read(value[key], f"{name}[{constant}]", f"{subject}[{key!r}]", _setter(value, key))
@@ -299,9 +318,9 @@ class State:
 
     def _use(self, leaf: Leaf, use: Use) -> None:
         """Guard all that code which is not followed could read from the value."""
-        rank = self._used.get(id(leaf.value), 0)
+        rank = self._used.get(leaf.name, 0)
         if _RANKS[use] > rank and not is_atom(leaf.value) and not isinstance(leaf.value, Tensor):
-            self._used[id(leaf.value)] = _RANKS[use]
+            self._used[leaf.name] = _RANKS[use]
             self._later(self._contents, leaf, use, not rank)
 
     def _contents(self, leaf: Leaf, use: Use, is_first: bool) -> None:
@@ -342,7 +361,9 @@ class State:
 
     def _items(self, leaf: Leaf) -> list[Leaf]:
         value, name, subject = leaf
-        if (id(value), None) not in self._children:
+        if name in self._nests:
+            return [found for item in self._nests[name].values() if (found := self._argument(item))]
+        if name not in self._all_items:
             if isinstance(value, dict | types.MappingProxyType):
                 keys = [*value]
                 found = self._run(keys, name, subject, [subject] * len(keys), [None] * len(keys))
@@ -356,8 +377,8 @@ class State:
                 found = self._run(
                     [*value], name, subject, subjects, map(_setter, [value] * len(value), range(len(value)))
                 )
-            self._children[id(value), None] = Leaf(found, name, subject)
-        return self._children[id(value), None].value  # type: ignore[no-any-return, union-attr]
+            self._all_items[name] = found
+        return self._all_items[name]
 
     def _run(
         self, items: list[Any], expression: str, subject: str, subjects: Iterable[str], setters: Any

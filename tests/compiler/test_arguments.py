@@ -121,6 +121,12 @@ def test_nests_keywords_and_scalars():
     assert (compiled.compile_count, hits(compiled)) == (1, 2)
 
 
+def test_items_of_a_nest_may_change():
+    f = lambda p, rest: p["w"] * p.get("lr") + rest[-1] + sum(rest) + len(p)
+    compiled = check(f, *[({"w": X + n, "lr": n / 2}, [X * n, n / 3]) for n in range(4)], repeats=1)
+    assert (compiled.compile_count, hits(compiled)) == (1, 2)
+
+
 def test_methods_read_their_own_instance():
     class Model:
         def __init__(self, k):

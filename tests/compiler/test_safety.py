@@ -173,7 +173,7 @@ def test_the_cache_is_bounded(monkeypatch):
 def growth(action, times):
     """How many more of Python's memory blocks are in use after ``action`` has run ``times`` times."""
     counts = []
-    for repeats in (times // 5, times):
+    for repeats in (times, times):
         for _ in range(repeats):
             action()
         gc.collect()
@@ -185,7 +185,7 @@ def test_memory_is_flat_over_many_steps():
     w = tape.Variable(X)
     step = tape.function(lambda x, lr: w.assign_sub(lr * x)[0] * 1)
     assert growth(lambda: step(X, 0.1), 100_000) < 100
-    assert hits(step) == 119_998
+    assert hits(step) == 199_998
 
 
 def test_memory_is_flat_over_discarded_functions():

@@ -160,10 +160,7 @@ def test_a_change_is_noticed(name, passed):
     state = make()
     f, args = (read, (state, X)) if passed else (lambda x: read(state, x), (X,))
     compiled = tape.function(f)
-    if passed and isinstance(state, np.ndarray | list | dict | Fields):
-        before = [compiled(*args) for _ in range(3)][-1]
-    else:
-        before = warm(compiled, *args)
+    before = warm(compiled, *args)
     assert_same(before, f(*args))
     change(state)
     for _ in range(3):
