@@ -87,7 +87,9 @@ class GraphBuilder(Recorder):
         return expected
 
     def writing(self, target: Any, value: Any) -> None:
-        self.value_of(target)  # a constant must be copied before it is overwritten
+        # A constant must be copied before it is overwritten. An inner vmap announces its whole batch too.
+        if target._key < self.start or not getattr(target._data, "depth", 0):
+            self.value_of(target)
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
         known, kernel = self.values, op.kernel

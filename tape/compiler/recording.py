@@ -220,7 +220,7 @@ class Recording(GraphBuilder):
             self.refuse("np.errstate makes floating-point errors raise", remedy, user_line())
 
     def returning(self, results: Sequence[Any], arguments: Sequence[Any]) -> None:
-        if local.context.recorders == (self,) and all(map(is_plain, arguments)):
+        if all(r is self or r.passive for r in local.context.recorders) and all(map(is_plain, arguments)):
             for result in results:
                 if isinstance(result, Tensor):
                     result._data  # noqa: B018 - a deferred tensor must be computed before its class is set

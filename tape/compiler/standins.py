@@ -18,7 +18,6 @@ from tape.compiler.builder import weak_dtype
 from tape.compiler.reads import is_engine
 from tape.context import local
 from tape.dispatch import Op, apply
-from tape.errors import TapeError
 from tape.graph import Slot
 from tape.tensors import Placed, Tensor, next_key, read
 
@@ -61,7 +60,7 @@ class StandIn(Tensor):
             return super().__array_function__(function, types, args, kwargs)  # type: ignore[misc]
         try:
             result = super().__array_function__(function, types, args, kwargs)  # type: ignore[misc]
-        except (TapeError, TypeError):
+        except TypeError:
             return _on_real_values(function, args, kwargs)  # NumPy may accept what Tape does not
         for leaf in nests.flatten(result)[0]:
             if type(leaf) is Tensor:

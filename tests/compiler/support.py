@@ -8,12 +8,17 @@ import tape
 from tape import nests
 
 
+def _in_native_order(x):
+    array = np.asarray(x)
+    return array.astype(array.dtype.newbyteorder("="))
+
+
 def assert_same(got, expected, rtol=1e-5):
     """The same nest, types, dtypes, shapes and values."""
     (leaves, structure), (expected_leaves, expected_structure) = nests.flatten(got), nests.flatten(expected)
     assert structure == expected_structure
     for x, y in zip(leaves, expected_leaves):
-        values = np.asarray(x), np.asarray(y)  # a stale view has another class until it is read
+        values = [*map(_in_native_order, (x, y))]  # a stale view has another class until it is read
         assert type(x) is type(y)
         if isinstance(y, str):
             assert x == y
