@@ -49,7 +49,7 @@ class Recorder:
         """The value of ``tensor`` is about to be read."""
 
     def reversing(self, op_type: str, key: int) -> None:
-        """The ops that follow are the backward rule of the op whose output has ``key``."""
+        """To a passive recorder: the ops that follow reverse the op whose output has ``key``."""
 
     def returning(self, results: Sequence[Any], arguments: Sequence[Any]) -> None:
         """With no recorder active, ``results`` would be ndarrays if none of ``arguments`` were a tensor."""

@@ -171,7 +171,7 @@ def apply_generally(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Arr
             plain = False
             x = x._data
             if isinstance(x, Placed):
-                return _apply_placed(op, [as_operand(x) for x in inputs], attrs)
+                return apply_placed(op, inputs, attrs)
         elif type(x) is complex:  # as an operator's left operand it would turn np.float64 into its own type
             kernel = op.kernel
         elif type(x) not in PLAIN_TYPES:
@@ -195,23 +195,29 @@ def output_of(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], result: Any)
 
 def offer_elsewhere(inputs: Sequence[Any], output: Any) -> None:
     """Let tapes on other threads see that a value of theirs was used where they cannot record."""
-    context = local.context
-    if len(differentiating) > (1 if context.open else 0):
-        for recorder in context.elsewhere():
-            recorder.record_elsewhere(inputs, output)
+    for recorder in local.context.elsewhere():
+        recorder.record_elsewhere(inputs, output)
 
 
-def _apply_placed(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
-    placed = [x._data for x in inputs if isinstance(x, Tensor) and isinstance(x._data, Placed)]
-    deepest = max(placed, key=lambda data: data.depth)
-    return deepest.apply(op, inputs, attrs) if deepest.depth else on_devices[0](op, inputs, attrs)
+def apply_placed(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
+    """``apply`` when an input is on a device or batched."""
+    deepest, depth = None, 0
+    for x in inputs:
+        if isinstance(x, Tensor):
+            if isinstance(data := x._data, Placed) and data.depth > depth:
+                deepest, depth = data, data.depth
+        elif type(x) not in PLAIN_TYPES:
+            return foreign[0](op, inputs, attrs)
+    return on_devices[0](op, inputs, attrs) if deepest is None else deepest.apply(op, inputs, attrs)
 
 
 def offer(op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any, start: int = 0) -> None:
     """Tell the recorders, from position ``start`` on, about an op that has run."""
-    for recorder in local.context.recorders[start:]:
+    context = local.context
+    for recorder in context.recorders[start:]:
         recorder.record(op, inputs, attrs, output)
-    offer_elsewhere(inputs, output)
+    if len(differentiating) > (1 if context.open else 0):
+        offer_elsewhere(inputs, output)
 
 
 def failure(op: Op, inputs: Sequence[Any], error: Exception) -> Exception:

@@ -50,6 +50,7 @@ class BackwardPass:
         self.consume = consume
         self.context = local.context
         self.raw = trace.on_host and not self.context.is_observed()
+        self.listeners = [recorder for recorder in self.context.recorders if recorder.passive]
         self.grads: list[Any] = [None] * len(trace.entries)
         self.needed: list[bool] | None = None
         self.exposure: dict[int, bool] = {0: False}
@@ -100,7 +101,8 @@ class BackwardPass:
                 continue
             if not self.raw:
                 saved = as_tensors(entries[node], node, saved, self.keys)
-                self._announce(node)
+                if self.listeners:
+                    self._announce(node)
             if not plan.elementwise or isinstance(grad, Partial):
                 self._reverse(plan, parents, shape, attrs, grad, saved)
                 continue
@@ -128,7 +130,7 @@ class BackwardPass:
         return self.trace.keys()
 
     def _announce(self, node: int) -> None:
-        for recorder in self.context.recorders:
+        for recorder in self.listeners:
             recorder.reversing(
                 self.entries[node][0].op.op_type, self.keys.get(node) or self.keys.get(node + 1, 0)
             )

@@ -9,7 +9,7 @@ from tape.backends.numpy_backend import CPU
 from tape.context import Recorder, local
 from tape.dispatch import Op, offer
 from tape.errors import TapeRuntimeError, TapeTypeError, user_line
-from tape.recording.batching_rules import apply_batched
+from tape.recording.batching_rules import rule_for
 from tape.tensors import Array, Placed, Tensor, next_key, snapshot, wrap
 from tape.variables import Variable
 
@@ -95,16 +95,25 @@ class Batched(Placed):
 
     def apply(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
         level, context = self.level, local.context
-        position, recorders = level.position(), context.recorders
-        batched = [level.holds(x) for x in inputs]
-        wholes = [x._data.whole if inside else x for x, inside in zip(inputs, batched)]
+        recorders = context.recorders
+        position = recorders.index(level) if level in recorders else level.position()
+        wholes, batched = [], []
+        for x in inputs:
+            inside = isinstance(x, Tensor) and type(data := x._data) is Batched and data.level is level
+            wholes.append(data.whole if inside else x)
+            batched.append(inside)
         context.recorders = recorders[:position]
         try:
-            result = apply_batched(op, wholes, batched, attrs, level.size)
+            result = rule_for(op, attrs)(op, wholes, batched, attrs, level.size)
         finally:
             context.recorders = recorders
-        output = tuple(map(level.batch, result)) if isinstance(result, tuple) else level.batch(result)
-        offer(op, inputs, attrs, output, position + 1)
+        output: Any
+        if isinstance(result, Tensor):  # it is new, and needs no handle of its own
+            output = wrap(Batched(level, result))
+        else:
+            output = tuple(map(level.batch, result)) if isinstance(result, tuple) else level.batch(result)
+        if position + 1 < len(recorders):
+            offer(op, inputs, attrs, output, position + 1)
         return output
 
 

@@ -11,7 +11,7 @@ from tape.dispatch import Family, Op, apply, overwrite
 from tape.errors import TapeValueError
 from tape.gradients.partials import zeros
 from tape.graph import Index, Slot
-from tape.tensors import Array
+from tape.tensors import Array, Tensor
 
 Flags = Sequence[bool]
 Attrs = dict[str, Any]
@@ -21,18 +21,16 @@ RULES: dict[str, Rule] = {}
 """The rules that do not follow from an op's declaration, by ``op_type``."""
 
 
-def apply_batched(op: Op, inputs: list[Array], batched: Flags, attrs: Attrs, size: int) -> Any:
-    """Apply ``op`` to each of ``size`` examples."""
-    return rule_for(op, attrs)(op, inputs, batched, attrs, size)
-
-
 def rule_for(op: Op, attrs: Attrs) -> Rule:
+    """How to apply ``op`` to each example."""
     if not op.built_in:
         return loop
     if op.op_type in RULES:
         return RULES[op.op_type]
-    if op.family is Family.ELEMENTWISE or op.core_dims is not None:
-        return _broadcasting
+    if op.family is Family.ELEMENTWISE:
+        return _elementwise
+    if op.core_dims is not None:
+        return _stack_of_problems
     return _along_axes if "axis" in attrs or "axes" in attrs else loop
 
 
@@ -45,7 +43,7 @@ def _rule(*op_types: str) -> Callable[[Rule], Rule]:
 
 
 def _shape(x: Array) -> tuple[int, ...]:
-    return getattr(x, "shape", ())
+    return x._data.shape if type(x) is Tensor else getattr(x, "shape", ())  # type: ignore[no-any-return]
 
 
 def _reshape(x: Array, shape: Sequence[int]) -> Array:
@@ -66,8 +64,19 @@ def _permute(x: Array, axes: Sequence[int]) -> Array:
     return x if list(axes) == sorted(axes) else ops.transpose(x, axes=tuple(axes))
 
 
-def _broadcasting(op: Op, inputs: list[Array], batched: Flags, attrs: Attrs, size: int) -> Any:
-    cores = op.core_dims or [0] * len(inputs)
+def _elementwise(op: Op, inputs: list[Array], batched: Flags, attrs: Attrs, size: int) -> Any:
+    if len(inputs) > 1:
+        ndim = 0
+        for x, inside in zip(inputs, batched):
+            ndim = max(ndim, len(_shape(x)) - inside)
+        for place, inside in enumerate(batched):
+            if inside and len(inputs[place]._data.shape) <= ndim:
+                inputs[place] = _pad(inputs[place], ndim)
+    return apply(op, inputs, attrs)
+
+
+def _stack_of_problems(op: Op, inputs: list[Array], batched: Flags, attrs: Attrs, size: int) -> Any:
+    cores = op.core_dims or ()
     stack = max(len(_shape(x)) - inside - core for x, inside, core in zip(inputs, batched, cores))
     if any(len(_shape(x)) - inside < core for x, inside, core in zip(inputs, batched, cores) if core):
         return loop(op, inputs, batched, attrs, size)  # which raises the op's own error

@@ -60,6 +60,8 @@ def _finished(block: Array, source: Tensor) -> Tensor:
 
 def _by_rows(request: Request, target: Tensor, node: int) -> list[Array]:
     pull_back: LinearMap = lambda seed: request.totals([(node, seed)] if node else [])
+    if not target.shape:
+        return request.gradients([(node, target.dtype.type(1))] if node else [])
     return list(map(conjugate, _on_basis(pull_back, target.shape, target, request, request.sources)))
 
 

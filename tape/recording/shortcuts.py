@@ -14,10 +14,10 @@ import numpy as np
 
 from tape import dispatch
 from tape.context import differentiating, local
-from tape.dispatch import INFIX, PLAIN_TYPES, Op, apply_generally, failure, offer, output_of
+from tape.dispatch import INFIX, PLAIN_TYPES, Op, apply_generally, apply_placed, failure, offer, output_of
 from tape.gradients.rules import OUTPUT
 from tape.recording.plans import Plan, plan_for
-from tape.tensors import Tensor, next_key
+from tape.tensors import Placed, Tensor, next_key
 
 _MOST_INPUTS = 3
 
@@ -26,7 +26,7 @@ _UNWRAP = """
         a{i} = x{i}._data
         k{i} = x{i}._key
         if type(a{i}) not in REAL_TYPES:
-            return apply_generally(op, {inputs}, attrs)
+            return (apply_placed if isinstance(a{i}, Placed) else apply_generally)(op, {inputs}, attrs)
     elif type(x{i}) in REAL_TYPES:
         a{i} = x{i}
         k{i} = 0
@@ -80,7 +80,8 @@ _NAMES = {
     "__name__": __name__,
     "Tensor": Tensor, "new": object.__new__, "next_key": next_key, "local": local, "offer": offer,
     "differentiating": differentiating, "apply_generally": apply_generally, "failure": failure,
-    "output_of": output_of, "FLOAT64": np.dtype(np.float64), "FLOAT32": np.dtype(np.float32),
+    "output_of": output_of, "apply_placed": apply_placed, "Placed": Placed,
+ "FLOAT64": np.dtype(np.float64), "FLOAT32": np.dtype(np.float32),
     "REAL_TYPES": PLAIN_TYPES - {complex},
 }  # fmt: skip
 
