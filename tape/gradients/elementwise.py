@@ -1,5 +1,6 @@
 """Rules of elementwise ops."""
 
+import cmath
 import math
 from typing import Any
 
@@ -45,28 +46,40 @@ define(np.log10, lambda g, x: g / _LN10 / x)
 define(np.log1p, lambda g, x: g / (1 + x))
 
 
-def _tan(g: Array, x: Array, out: Array) -> Array:
-    # Far from the real axis tan is nearly i, and 1 + tan**2 cancels.
-    return g * (ops.tanh_slope(x * 1j) if out.dtype.kind == "c" else 1 + out * out)
+def _sech_squared(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return ops.tanh_slope(x)
+    decay = np.exp(-2 * ops.where(ops.real(x) < 0, -x, x))  # the reciprocal of a cosh that overflows is NaN
+    return 4 * decay / np.square(1 + decay)
 
 
-def _arcsinh(g: Array, x: Array) -> Array:
-    return g / (np.sqrt(1 + x * 1j) * np.sqrt(1 - x * 1j) if x.dtype.kind == "c" else np.hypot(x, 1))
+def _one_minus_square(x: Array) -> Array:
+    """The factors keep the digits near 1, but their own derivative cancels near 0."""
+    return ops.where(abs(x) < 0.5, 1 - np.square(x), (1 - x) * (1 + x))
 
 
+def _arcsin(g: Array, x: Array) -> Array:
+    return g / (np.sqrt(1 - x) * np.sqrt(1 + x) if x.dtype.kind == "c" else np.sqrt(_one_minus_square(x)))
+
+
+def _arctanh(g: Array, x: Array) -> Array:
+    return g / (1 - x) / (1 + x) if x.dtype.kind == "c" else g / _one_minus_square(x)
+
+
+# For complex values, three rules are those of a relative, turned a quarter: the real formulas cancel there.
 define(np.sin, lambda g, x: g * np.cos(x))
 define(np.cos, lambda g, x: Negated(g * np.sin(x)))
-define(np.tan, _tan)
-define(np.arcsin, lambda g, x: g / np.sqrt((1 - x) * (1 + x)))
-define(np.arccos, lambda g, x: -g / np.sqrt((1 - x) * (1 + x)))
-define(np.arctan, lambda g, x: g / (1 + x * x))
+define(np.tan, lambda g, x, out: g * (_sech_squared(x * 1j) if x.dtype.kind == "c" else 1 + np.square(out)))
+define(np.arcsin, _arcsin)
+define(np.arccos, lambda g, x: Negated(_arcsin(g, x)))
+define(np.arctan, lambda g, x: _arctanh(g, x * 1j) if x.dtype.kind == "c" else g / (1 + np.square(x)))
 define(np.sinh, lambda g, x: g * np.cosh(x))
 define(np.cosh, lambda g, x: g * np.sinh(x))
-define(np.tanh, lambda g, x: g * ops.tanh_slope(x))
+define(np.tanh, lambda g, x: g * _sech_squared(x))
 define(ops.tanh_slope, lambda g, x, out: -2 * g * out * np.tanh(x))
-define(np.arcsinh, _arcsinh)
+define(np.arcsinh, lambda g, x: _arcsin(g, x * 1j) if x.dtype.kind == "c" else g / np.hypot(x, 1))
 define(np.arccosh, lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
-define(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
+define(np.arctanh, _arctanh)
 
 
 def _off_origin(radius: Array) -> Array:
@@ -84,20 +97,28 @@ def _turn(side: Array, other: Array) -> Array:
     return _cosine(side, radius) / radius
 
 
-define(np.hypot, lambda g, x, out: g * _cosine(x, _off_origin(out)), lambda g, y, out: g * _cosine(y, _off_origin(out)))
+define(
+    np.hypot,
+    lambda g, x, out: g * _cosine(x, _off_origin(out)),
+    lambda g, y, out: g * _cosine(y, _off_origin(out)),
+)
 define(np.arctan2, lambda g, x, y: g * _turn(y, x), lambda g, x, y: -g * _turn(x, y))
 define(np.absolute, lambda g, x: g * conjugate(np.sign(x)))
 define(np.fabs, lambda g, x: g * np.sign(x))
 define(np.copysign, lambda g, x, out: g * (np.sign(x) * np.sign(out)))
+define(ops.nan_to_num, lambda g, x: g * np.isfinite(x))  # a product, which keeps a NaN: nothing is discarded
 define(np.heaviside, None, lambda g, x: Masked(g, np.equal(x, 0)))
 
 
 def _power_by_base(g: Array, x: Array, y: Array) -> Array:
-    if type(y) in (int, float, bool):
-        return None if y == 0 else g * y * (x if y == 2 else x ** (y - 1))
-    y = y if type(y) is complex else cast(y, np.promote_types(x.dtype, y.dtype))
+    if type(y) in (int, float, complex, bool):
+        if cmath.isfinite(y):
+            return None if y == 0 else g * y * (x if y == 2 else np.square(x) if y == 3 else x ** (y - 1))
+        y = x.dtype.type(y)
+    y = cast(y, np.promote_types(x.dtype, y.dtype))
     # At 0**0 the factor y makes the result 0, so long as the power is finite.
-    return g * y * (x ** (y - 1) if type(y) is complex else x ** ops.patch((y == 0) & (x == 0), 1, y - 1))
+    power = x ** ops.patch((y == 0) & (x == 0), 1, y - 1)
+    return g * ops.patch(np.isinf(y) & (power == 0), 0, y) * power
 
 
 def _power_by_exponent(g: Array, x: Array, out: Array) -> Array:

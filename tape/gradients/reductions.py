@@ -20,7 +20,9 @@ def _prod(g: Array, x: Array, out: Array, axis: tuple[int, ...]) -> Array:
     if not x.size or not axis:
         return g
     if len(axis) == 1:
-        return g * product_of_others(x, out.reshape(*x.shape[: axis[0]], 1, *x.shape[axis[0] + 1 :]), axis=axis[0])
+        return g * product_of_others(
+            x, out.reshape(*x.shape[: axis[0]], 1, *x.shape[axis[0] + 1 :]), axis=axis[0]
+        )
     order = [*(i for i in range(x.ndim) if i not in axis), *axis]
     moved, length = x.transpose(order), math.prod(x.shape[i] for i in axis)
     others = product_of_others(moved.reshape(-1, length), out.reshape(-1, 1), axis=1)

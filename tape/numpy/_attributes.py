@@ -81,7 +81,7 @@ def _from_pairs(x: Array) -> Array:
 
 
 def view(x: Tensor, dtype: Any = None) -> Array:
-    """A view of all of ``x``. With another dtype it is read-only, and has a gradient only for complex pairs."""
+    """A view of all of ``x``. In another dtype it is read-only, with a gradient only for complex pairs."""
     if dtype is None or (isinstance(dtype, type) and issubclass(dtype, np.ndarray)) or dtype == x.dtype:
         return x[...]
     dtype = np.empty(x.shape, x.dtype).view(dtype).dtype

@@ -136,18 +136,14 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
     elif x.dtype.kind in "biu":
         result = ops.copy(x)
     else:
-        # Replacing an element must not count as discarding it: x / x at 0 hides a limit, not a choice.
-        limits, result = np.finfo(x.dtype), _undiscardable(x)
+        limits, result = np.finfo(x.dtype), ops.nan_to_num(x, nan=0.0, posinf=0.0, neginf=0.0)
         for found, value, default in (
             (np.isnan(x), nan, 0), (x == np.inf, posinf, limits.max), (x == -np.inf, neginf, limits.min),
         ):  # fmt: skip
-            result = select(found, as_dtype(as_array(default if value is None else value), x.dtype), result)
+            result = result + ops.where(
+                found, as_dtype(as_array(default if value is None else value), x.dtype), 0
+            )
     return result if copy else store(x, result)
-
-
-def _undiscardable(x: Array) -> Array:
-    """``x`` through an op that no mask crosses: a running sum over one element."""
-    return ops.cumsum(x[..., None], axis=x.ndim)[..., 0]
 
 
 _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(9, -1, -1)]
@@ -155,14 +151,15 @@ _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(9, -1, -1)]
 
 @implements(np.sinc)
 def sinc(x: Any) -> Array:
-    y = math.pi * as_array(x)
-    # Near zero the derivatives of sin(y) / y cancel, so the series takes over.
-    near = abs(y) < 0.75
-    square, far = np.square(ops.where(near, y, 0)), ops.where(near, 1, y)
+    x = as_inexact(x)
+    # Near zero the derivatives of the quotient cancel, so a series takes over.
+    near = abs(x) < 0.25
+    square, far = np.square(math.pi * ops.where(near, x, 0)), ops.where(near, 1, x)
     series = _SINC_SERIES[0]
     for coefficient in _SINC_SERIES[1:]:
         series = series * square + coefficient
-    return select(near, series, np.sin(far) / far)
+    turns = np.rint(real(far))  # taken off before the product with pi, which rounds
+    return select(near, series, np.sin(math.pi * (far - turns)) * ((1 - 2 * (turns % 2)) / math.pi) / far)
 
 
 _I0_NODES = np.cos((np.arange(64) + 0.5) * (math.pi / 128))

@@ -45,8 +45,8 @@ def _agreed(indexes: Sequence[Any]) -> Any:
     first, *others = [index for index in indexes if index is not None] or [None]
     if not all(first.equals(other) for other in others):
         raise TapeValueError(
-            f"The operands at {user_line()} come from pandas objects with different labels. pandas would align "
-            "them, but tensors go by position. Align them first with .align or .reindex, or take .to_numpy()."
+            f"The operands at {user_line()} come from pandas objects with different labels. pandas would "
+            "align them, but tensors go by position. Align them with .align or .reindex, or take .to_numpy()."
         )
     return first
 

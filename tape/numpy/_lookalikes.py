@@ -1,4 +1,4 @@
-"""Stand-ins for the names of NumPy that no protocol reaches: its array type, ``r_``, ``c_`` and a few more."""
+"""Stand-ins for the names of NumPy that no protocol reaches: its array type, ``r_``, ``c_`` and others."""
 
 from typing import Any
 

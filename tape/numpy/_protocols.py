@@ -56,7 +56,7 @@ def on_plain_values(function: Any, name: str, args: Any, kwargs: Any, reason: st
         if is_tracked(x):
             raise UnsupportedError(
                 f"{name} at {user_line()} cannot take a value that is being recorded: "
-                f"{reason_to_refuse(function) or reason}. Pass tape.stop_gradient(x) if no gradient should flow."
+                f"{reason_to_refuse(function) or reason}. To drop the gradient, use tape.stop_gradient."
             )
         value = read(x).copy()
         if isinstance(value, np.ndarray):

@@ -61,7 +61,7 @@ def _as_rows(a: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _at_ranks(rows: Array, ranks: Array) -> Array:
-    """The values that sorting would put at ``ranks``, which has a row for each of ``rows``, or one for all."""
+    """The values that sorting would put at ``ranks``, which has one row in all or one for each row."""
     values = ops.stop_gradient(rows)
     if rows.dtype.kind == "f" and isinstance(ranks, np.ndarray) and ranks.shape in ((1, 1), (1, 2)):
         # Selecting takes linear time. The value at a rank is the largest of those that do not exceed it.

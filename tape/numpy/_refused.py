@@ -9,18 +9,18 @@ _DATES = "dates have no derivative"
 _STRINGS = "strings have no derivative"
 _RECORDS = "tensors have no named fields"
 
-_BY_FUNCTION: dict[Any, str] = {
+BY_FUNCTION: dict[Any, str] = {
     **dict.fromkeys([np.save, np.savez, np.savez_compressed, np.savetxt, np.loadtxt, np.genfromtxt], _FILES),
     **dict.fromkeys([np.frombuffer, np.fromfile, np.fromstring], _FILES),
     **dict.fromkeys(
         [np.busday_count, np.busday_offset, np.is_busday, np.datetime_as_string, np.isnat], _DATES
     ),
 }
-_BY_MODULE = {"numpy.lib.recfunctions": _RECORDS, "numpy.strings": _STRINGS, "numpy.char": _STRINGS}
+BY_MODULE = {"numpy.lib.recfunctions": _RECORDS, "numpy.strings": _STRINGS, "numpy.char": _STRINGS}
 
 
 def reason_to_refuse(function: Any) -> str | None:
     """Why ``function`` has no version in Tape, if that is on purpose."""
     if isinstance(function, np.ufunc) and not function.types:  # only NumPy's string loops go unlisted
         return _STRINGS
-    return _BY_FUNCTION.get(function) or _BY_MODULE.get(getattr(function, "__module__", ""))
+    return BY_FUNCTION.get(function) or BY_MODULE.get(getattr(function, "__module__", ""))

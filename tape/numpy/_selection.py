@@ -166,10 +166,8 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Array:
     filt = as_array(filt)
     kept, positions = plain(as_mask(filt)), np.arange(filt.size).reshape(filt.shape)
     trimmed = np.trim_zeros(np.where(kept, positions + 1, 0), trim, axis)  # type: ignore[call-overload]
-    if trimmed.any():  # line the first element that is kept up with where it was
-        corner = np.argwhere(kept)[0] - np.argwhere(trimmed)[0]
-    else:
-        corner = np.zeros(filt.ndim, int)
+    # Line the first element that is kept up with where it was.
+    corner = np.argwhere(kept)[0] - np.argwhere(trimmed)[0] if trimmed.any() else np.zeros(filt.ndim, int)
     return getitem(filt, tuple(slice(start, start + n) for start, n in zip(corner.tolist(), trimmed.shape)))
 
 

@@ -143,7 +143,7 @@ def _shared(items: Array, axis: int, index: Array, inverse: Array, counts: Array
 
 
 def shared_among_ties(rows: Array) -> Array:
-    """A matrix with sorted rows as it is, but with each gradient split evenly over its run of equal values."""
+    """A matrix with sorted rows as it is, but with gradients split evenly over each run of equal values."""
     if rows.dtype.kind in "biu":
         return rows
     starts = np.concatenate([np.ones((len(rows), 1), bool), rows[:, 1:] != rows[:, :-1]], 1)

@@ -1,4 +1,4 @@
-"""``numpy.random``, with shuffles that work on tensors. For draws inside ``function``, see ``tape.random``."""
+"""``numpy.random``, with shuffles that work on tensors. For compiled draws, see ``tape.random``."""
 
 from typing import Any
 

@@ -47,7 +47,11 @@ where = Op("where", numpy_kernels.where, Family.ELEMENTWISE, "condition x y", li
 def _patch(condition: Any, x: Any, y: Any) -> Any:
     if np.count_nonzero(condition) or not hasattr(y, "dtype") or np.result_type(x, y) != y.dtype:
         return np.where(condition, x, y)
-    return y if np.shape(condition) == y.shape else numpy_kernels.broadcast_to(y, np.broadcast(condition, y).shape)
+    return (
+        y
+        if np.shape(condition) == y.shape
+        else numpy_kernels.broadcast_to(y, np.broadcast(condition, y).shape)
+    )
 
 
 # `where` for the rare points at which a formula fails. With none, it passes y on. x has no larger shape.
@@ -60,6 +64,7 @@ identity = Op("identity", lambda x: x, Family.ELEMENTWISE, linear=True)
 stop_gradient = Op("stop_gradient", lambda x: x, Family.ELEMENTWISE, constant=True)
 # tanh's derivative. The usual 1 - tanh(x)**2 has lost every digit by x = 19.
 tanh_slope = Op("tanh_slope", numpy_kernels.tanh_slope, Family.ELEMENTWISE)
+nan_to_num = Op("nan_to_num", np.nan_to_num, Family.ELEMENTWISE)
 frexp = Op("frexp", lambda x: np.frexp(x), Family.ELEMENTWISE, constant=True)
 
 

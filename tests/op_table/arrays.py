@@ -34,8 +34,16 @@ def pad_with_sum(line, widths, axis, options):
 
 
 def pad(mode, **options):
-    function = lambda x: (np.pad(x, ((1, 2), (3, 0)), mode, **options), np.pad(x[0], (9, 11), mode, **options))
-    return Row(f"pad {getattr(mode, '__name__', mode)} {options}", function, MATRIX, [(np.arange(6).reshape(2, 3) ** 2,)])
+    function = lambda x: (
+        np.pad(x, ((1, 2), (3, 0)), mode, **options),
+        np.pad(x[0], (9, 11), mode, **options),
+    )
+    return Row(
+        f"pad {getattr(mode, '__name__', mode)} {options}",
+        function,
+        MATRIX,
+        [(np.arange(6).reshape(2, 3) ** 2,)],
+    )
 
 
 def like(x):

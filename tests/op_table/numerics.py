@@ -30,12 +30,19 @@ def product(f, *pairs):
 
 
 def skipping_nan(f):
-    return Row(f.__name__, lambda x: (f(x + HOLES), f(x + HOLES, axis=1)), MATRIX, [(TIES,), (TIES + [0, 0, 0, np.nan],)])
+    return Row(
+        f.__name__,
+        lambda x: (f(x + HOLES), f(x + HOLES, axis=1)),
+        MATRIX,
+        [(TIES,), (TIES + [0, 0, 0, np.nan],)],
+    )
 
 
 def quantiles(method):
     def function(x):
-        return np.quantile(x, [0, 0.25, 0.375, 0.5, 0.7, 1], 1, method=method), np.nanpercentile(x, 30, method=method)
+        return np.quantile(x, [0, 0.25, 0.375, 0.5, 0.7, 1], 1, method=method), np.nanpercentile(
+            x, 30, method=method
+        )
 
     return Row(f"quantile {method}", function, MATRIX, OTHER_DTYPES)
 

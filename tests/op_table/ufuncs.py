@@ -35,7 +35,13 @@ def at(ufunc, index):
 
 def methods(u, draw=values):
     def function(x):
-        return u.reduce(x), u.reduce(x, 1, keepdims=True), u.accumulate(x, 1), u.outer(x[0], x[1]), u.reduceat(x, [0, 3, 1, 2], 1)
+        return (
+            u.reduce(x),
+            u.reduce(x, 1, keepdims=True),
+            u.accumulate(x, 1),
+            u.outer(x[0], x[1]),
+            u.reduceat(x, [0, 3, 1, 2], 1),
+        )
 
     return Row(f"{u.__name__} methods", function, [(draw(2, 5),)])
 
