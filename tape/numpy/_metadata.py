@@ -55,4 +55,7 @@ for _function in (np.array2string, np.array_repr, np.array_str):
 
 @constant(np.shares_memory, np.may_share_memory)
 def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
-    return isinstance(a, Tensor) and isinstance(b, Tensor) and views.overlap(a, b)
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return views.overlap(a, b)
+    # np.asarray(tensor) is a view of its data. NumPy's shuffles ask, to know whether they must copy.
+    return np.shares_memory(*(x._data if isinstance(x, Tensor) else x for x in (a, b)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tape import ops, placement, views
 from tape.dispatch import entry_point
-from tape.errors import TapeTypeError, translate
+from tape.errors import TapeValueError, translate
 from tape.numpy import _creation, _elementwise, _indexing, _shapes
 from tape.numpy._arguments import shape_of
 from tape.numpy._foreign import Labelled, labelled_operator
@@ -95,7 +95,7 @@ def flatten(x: Tensor, order: Any = "C") -> Array:
 def fill(x: Tensor, value: Any) -> None:
     """Set every element to ``value``."""
     if np.ndim(value):
-        raise TapeTypeError("fill takes a scalar. To write an array, use x[...] = value.")
+        raise TapeValueError("fill takes a scalar. To write an array, use x[...] = value.")
     x[...] = value
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tape import ops, registry
 from tape.dispatch import as_operand, entry_point
-from tape.errors import TapeTypeError
+from tape.errors import TapeTypeError, translate
 from tape.numpy._arguments import as_array, as_dtype, as_mask, has_tensor
 from tape.numpy._foreign import Labelled, with_labels
 from tape.numpy._protocols import FUNCTIONS, check_cast, implements, name_of, on_plain_values, recover, store
@@ -125,7 +125,10 @@ class Ufunc(staticmethod):  # type: ignore[type-arg]
                     return version(*args)  # type: ignore[misc]
                 if has_tensor(args):
                     return _array_ufunc(None, ufunc, "__call__", *args)
-            return ufunc(*map(_stacked, args[:count]), *args[count:], **kwargs)
+            try:
+                return ufunc(*map(_stacked, args[:count]), *args[count:], **kwargs)
+            except Exception as error:
+                raise translate(error, ufunc.__name__) from error.__cause__
 
         super().__init__(call)
         self.ufunc = ufunc

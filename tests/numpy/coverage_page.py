@@ -24,8 +24,8 @@ Every function and ufunc that NumPy lets an array type override is in one of thr
 
 | Group | On a tensor that is being recorded |
 | --- | --- |
-| Differentiable | It has a derivative in both modes and to any order, and works compiled and on devices. |
-| Constant | It works, and its result has no gradient: it is a shape, an index, a boolean or a rounded value. |
+| Differentiable | It has derivatives in both modes and to any order, also compiled and on devices. |
+| Constant | It works, and gives what has no gradient: a shape, an index, a boolean or a rounded value. |
 | Refused | It raises `UnsupportedError` with the reason. On any other tensor it runs as usual. |
 
 [numpy.md](numpy.md) and [scipy.md](scipy.md) describe their use. `python -m tests.numpy.coverage_page` writes

@@ -18,11 +18,9 @@ def forward(f, x):
     x = tape.tensor(x)
     columns = []
     for place in np.ndindex(x.shape):
-
-        def along(element, place=place):
-            return f(np.where(np.arange(x.size).reshape(x.shape) == np.ravel_multi_index(place, x.shape), element, x)
-                     if place else element)  # fmt: skip
-
+        chosen = np.zeros(x.shape, bool)
+        chosen[place] = True
+        along = lambda element, chosen=chosen: f(np.where(chosen, element, x))
         steps = [1, 1j] if x.dtype.kind == "c" else [1]
         columns.append(sum(tape.jvp(along, (x[place],), (x.dtype.type(s),))[1] * s for s in steps))
     return np.stack(columns, -1).reshape(columns[0].shape + x.shape)

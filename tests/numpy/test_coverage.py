@@ -71,11 +71,30 @@ def test_a_refused_function_gives_its_reason_and_takes_other_tensors():
 def test_functions_that_describe_an_array_take_a_recorded_one():
     x = tape.tensor(np.eye(2, dtype="f4"))
     describe = lambda x: (
-        np.shape(x), np.ndim(x), np.size(x, 0), np.result_type(x, 1.0), np.can_cast(x.dtype, "f2"), np.common_type(x),
-        np.iscomplexobj(x), np.isrealobj(x), np.array2string(x), np.array_repr(x), np.array_str(x),
-        np.min_scalar_type(x[0, 0]), np.diag_indices_from(x), np.tril_indices_from(x), np.triu_indices_from(x, 1),
-        np.einsum_path("ij,jk", x, x), np.shares_memory(x[0], x.T[1]), np.shares_memory(x[0], x[1]),
-        np.may_share_memory(x, x + 1), x.itemsize, x.nbytes, x.T.strides, x.T.flags.c_contiguous, x[0].base is None,
-    )  # fmt: skip
+        np.shape(x),
+        np.ndim(x),
+        np.size(x, 0),
+        np.result_type(x, 1.0),
+        np.can_cast(x.dtype, "f2"),
+        np.common_type(x),
+        np.iscomplexobj(x),
+        np.isrealobj(x),
+        np.array2string(x),
+        np.array_repr(x),
+        np.array_str(x),
+        np.min_scalar_type(x[0, 0]),
+        np.diag_indices_from(x),
+        np.tril_indices_from(x),
+        np.triu_indices_from(x, 1),
+        np.einsum_path("ij,jk", x, x),
+        np.shares_memory(x[0], x.T[1]),
+        np.shares_memory(x[0], x[1]),
+        np.may_share_memory(x, x + 1),
+        x.itemsize,
+        x.nbytes,
+        x.T.strides,
+        x.T.flags.c_contiguous,
+        x[0].base is None,
+    )
     with recorded(x):
         np.testing.assert_equal(describe(x), describe(np.eye(2, dtype="f4")))

@@ -50,9 +50,11 @@ SLOPES = {
     np.fmod: [lambda x, y: mp.mpf(1), lambda x, y: -mp.sign(x / y) * mp.floor(abs(x / y))],
 }
 # Their slopes are constants or signs, which the op table and the conventions below check.
-PIECEWISE_LINEAR = (
-    ["add", "subtract", "negative", "positive", "conjugate", "deg2rad", "radians", "rad2deg", "degrees", "absolute", "fabs", "copysign", "maximum", "minimum", "fmax", "fmin", "heaviside", "ldexp", "nextafter", "matmul"]
-)
+PIECEWISE_LINEAR = {
+    "add", "subtract", "negative", "positive", "conjugate", "deg2rad", "radians", "rad2deg", "degrees",
+    "absolute", "fabs", "copysign", "maximum", "minimum", "fmax", "fmin", "heaviside", "ldexp", "nextafter",
+    "matmul",
+}  # fmt: skip
 
 
 def arguments(dtype, count):
@@ -159,18 +161,38 @@ def test_no_rule_is_left_out():
 @pytest.mark.parametrize(
     ("f", "at", "expected"),
     [
-        (np.exp, [-np.inf], [0]), (np.tanh, [np.inf], [0]), (np.arctan, [np.inf], [0]), (np.arcsinh, [np.inf], [0]),
-        (np.log, [np.inf], [0]), (np.log, [0], [np.inf]), (np.sqrt, [0], [np.inf]), (np.sqrt, [np.inf], [0]),
-        (np.arcsin, [1], [np.inf]), (np.arccosh, [1], [np.inf]), (np.arctanh, [-1], [np.inf]),
-        (np.divide, [1, np.inf], [0, 0]), (np.hypot, [-np.inf, 1], [-1, 0]), (np.arctan2, [np.inf, 1], [0, 0]),
-        (np.logaddexp, [np.inf, 1], [1, 0]), (np.logaddexp, [np.inf, np.inf], [0.5, 0.5]),
-        (np.power, [0, 0], [0, 0]), (np.power, [0, 1], [1, 0]), (np.power, [np.inf, -1], [0, 0]),
-        (np.power, [0.5, np.inf], [0, 0]), (np.power, [2, -np.inf], [0, 0]),
-        (np.absolute, [0], [0]), (np.fabs, [0], [0]), (np.copysign, [-2, -1], [1, 0]), (np.heaviside, [0, 3], [0, 1]),
-        (np.minimum, [1, 1], [0.5, 0.5]), (np.fmin, [1, 1], [0.5, 0.5]), (np.fmin, [np.nan, 1], [0, 1]),
-        (np.maximum, [-np.inf, 1], [0, 1]), (np.clip, [1, 1, 2], [0.5, 0.5, 0]),
+        (np.exp, [-np.inf], [0]),
+        (np.tanh, [np.inf], [0]),
+        (np.arctan, [np.inf], [0]),
+        (np.arcsinh, [np.inf], [0]),
+        (np.log, [np.inf], [0]),
+        (np.log, [0], [np.inf]),
+        (np.sqrt, [0], [np.inf]),
+        (np.sqrt, [np.inf], [0]),
+        (np.arcsin, [1], [np.inf]),
+        (np.arccosh, [1], [np.inf]),
+        (np.arctanh, [-1], [np.inf]),
+        (np.divide, [1, np.inf], [0, 0]),
+        (np.hypot, [-np.inf, 1], [-1, 0]),
+        (np.arctan2, [np.inf, 1], [0, 0]),
+        (np.logaddexp, [np.inf, 1], [1, 0]),
+        (np.logaddexp, [np.inf, np.inf], [0.5, 0.5]),
+        (np.power, [0, 0], [0, 0]),
+        (np.power, [0, 1], [1, 0]),
+        (np.power, [np.inf, -1], [0, 0]),
+        (np.power, [0.5, np.inf], [0, 0]),
+        (np.power, [2, -np.inf], [0, 0]),
+        (np.absolute, [0], [0]),
+        (np.fabs, [0], [0]),
+        (np.copysign, [-2, -1], [1, 0]),
+        (np.heaviside, [0, 3], [0, 1]),
+        (np.minimum, [1, 1], [0.5, 0.5]),
+        (np.fmin, [1, 1], [0.5, 0.5]),
+        (np.fmin, [np.nan, 1], [0, 1]),
+        (np.maximum, [-np.inf, 1], [0, 1]),
+        (np.clip, [1, 1, 2], [0.5, 0.5, 0]),
     ],
-)  # fmt: skip
+)
 def test_limits_and_conventions(f, at, expected):
     args = [np.array([x], float) for x in at]
     for place, slope in enumerate(expected):

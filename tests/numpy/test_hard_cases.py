@@ -73,10 +73,14 @@ CASES = {
     "cumprod": (lambda x: np.sum(np.cumprod(x)), [3, 0, 5], [1, 18, 0]),
     "prod, twice": (tape.grad(lambda t: np.prod(np.stack([t, t, 5.0]))), 0, 10),
     "singular det": (np.linalg.det, [[1, 3], [2, 6]], [[6, -2], [-3, 1]]),
-    "repeated eigenvalues": (lambda a: np.sum(np.linalg.eigvalsh(a) ** 2), [[1, 0], [0, 1]], [[2, 0], [0, 2]]),
+    "repeated eigenvalues": (
+        lambda a: np.sum(np.linalg.eigvalsh(a) ** 2),
+        [[1, 0], [0, 1]],
+        [[2, 0], [0, 2]],
+    ),
     "logaddexp": (lambda x: np.logaddexp(np.logaddexp(x[0], x[1]), x[2]), [-inf, -inf, 1], [0, 0, 1]),
     "sinc": (lambda x: np.sum(np.sinc(x)), [0, 1e-9], [0, -3.289868e-9]),
-    "sinc, twice": (tape.grad(np.sinc), 0, -np.pi**2 / 3),
+    "sinc, twice": (tape.grad(np.sinc), 0, -(np.pi**2) / 3),
     "xlogy": (lambda y: scipy.special.xlogy(0, y), 0, 0),
     "tanh": (lambda x: np.sum(np.tanh(x)), [25, 800], [7.714999e-22, 0]),
     "tiny quotient": (lambda y: 1e-25 / y, TINY, -1e25),
@@ -103,7 +107,11 @@ CASES = {
     "nanstd": (lambda w: np.nanstd(w * GAPS), 1, 1.5),
     "nanmax": (lambda w: np.nanmax(w * GAPS) + np.fmax(w * GAPS, 3).sum(), 1, 10),
     "nanmedian": (lambda w: np.nanmedian(w * GAPS), 1, 3.5),
-    "where= of a ufunc": (lambda x: np.sum(np.divide(1, x, out=np.zeros(2), where=x != 0)), [0, 2], [0, -0.25]),
+    "where= of a ufunc": (
+        lambda x: np.sum(np.divide(1, x, out=np.zeros(2), where=x != 0)),
+        [0, 2],
+        [0, -0.25],
+    ),
     "where= of a sum": (lambda x: np.sum(np.log(x), where=x > 0), [0, 2], [0, 0.5]),
     "triangle": (lambda a: np.sum(np.tril(np.sqrt(a))), [[1, 0], [4, 1]], [[0.5, 0], [0.25, 0.5]]),
     "hypot at the origin": (lambda x: np.hypot(x[0], x[1]) + np.arctan2(x[0], x[1]), [0, 0], [0, 0]),
@@ -111,7 +119,7 @@ CASES = {
     "power of zero": (lambda y: 0.0**y, 2, 0),
     "underflowing prod": (np.prod, [1e-200, 1e-200, 1], [1e-200, 1e-200, 0]),
     "interp at infinity": (lambda f: np.sum(np.interp([inf, 0.25], [0, 1], f)), [1, 2], [0.75, 1.25]),
-}  # fmt: skip
+}
 
 
 @every_engine

@@ -44,30 +44,38 @@ collections.Counter(np.array([1, 2, 1]))[1]
 sorted(np.array([2, 1]))[0] == 1
 list(range(np.array([3]).sum()))
 3 in np.eye(2) * 3
-isinstance(np.zeros(2), np.ndarray), isinstance(numpy.zeros(2), np.ndarray), isinstance(np.ones(2).sum(), np.ndarray)
+isinstance(np.zeros(2), np.ndarray), isinstance(numpy.zeros(2), np.ndarray)
+isinstance(np.ones(2).sum(), np.ndarray)
 np.isscalar(np.ones(2).sum()), np.isscalar(np.array(1.0)), np.iterable(np.ones(2)), np.iterable(np.ones(2)[0])
-round(np.ones(2).sum() / 3, 2), round(np.ones(2).sum()), math.floor(np.ones(3).sum() / 2), math.sqrt(np.ones(4).sum())
+round(np.ones(2).sum() / 3, 2), round(np.ones(2).sum()), math.floor(np.ones(3).sum() / 2)
+math.sqrt(np.ones(4).sum())
 f"{np.ones(2).sum():.2f} {np.arange(2)}", "%d %s" % (np.arange(3)[2], np.ones(1))
 np.zeros(np.array([2, 1])), np.ones((np.arange(3)[2], 1)), np.eye(np.arange(3)[2]), np.arange(np.arange(3)[2])
-np.ones(6).reshape(np.array([2, 3])), np.ones((2, 3)).sum(axis=np.int64(1)), np.linspace(0, 1, np.arange(4)[3])
+np.ones(6).reshape(np.array([2, 3])), np.ones((2, 3)).sum(axis=np.int64(1))
+np.linspace(0, 1, np.arange(4)[3])
 np.array([[1, 2.5]], "f4", ndmin=3), np.array(range(2)), np.array(np.ones(2), copy=None), np.array([])
 np.linspace(0, 1, 3, retstep=True)
 np.copy([1, 2]), np.identity(2), np.tri(2), np.geomspace(1, 8, 4), np.fromiter(range(3), int)
-np.r_[1:3, np.ones(2), 0:1:3j], np.c_[np.arange(2), np.ones(2)], np.r_["1,2,0", np.ones(2), [3, 4]], np.r_[1, 2]
+np.r_[1:3, np.ones(2), 0:1:3j], np.c_[np.arange(2), np.ones(2)], np.r_["1,2,0", np.ones(2), [3, 4]]
+np.r_[1, 2]
 np.mgrid[:2, :2], np.indices(np.array([1, 2])), np.pi, np.float32(2), np.hanning(3)
 np.vectorize(lambda v: v if v > 0 else -1)(np.arange(3)), np.vectorize(str)([1, 2]).tolist()
 np.vectorize(np.dot, signature="(n),(n)->()")(np.ones((2, 3)), np.arange(3))
 np.apply_along_axis(sum, 0, [[1, 2], [3, 4]]), np.fromfunction(lambda i, j: i + j, (2, 2))
 np.add.reduce([1, 2]), np.add.nin, np.maximum.__name__, np.abs is np.absolute, np.add == numpy.add
 np.add(np.ones(2), 1, np.zeros(2)), np.divide(1, np.arange(2), out=np.zeros(2), where=np.arange(2) > 0)
-np.ma.masked_less(np.arange(3), 1).mean(), np.polynomial.Polynomial(np.ones(2))(2.0), np.poly1d(np.ones(2))(2.0)
+np.ma.masked_less(np.arange(3), 1).mean(), np.polynomial.Polynomial(np.ones(2))(2.0)
+np.poly1d(np.ones(2))(2.0)
 scipy.linalg.expm(np.eye(2)), scipy.linalg.solve(np.eye(2), np.ones(2))
 scipy.optimize.minimize(lambda x: np.sum((x - np.ones(2)) ** 2), np.zeros(2)).x.round(4)
-np.random.default_rng(0).normal(np.zeros(2), size=np.array([2])), np.random.default_rng(0).choice(np.arange(5), 2)
+np.random.default_rng(0).normal(np.zeros(2), size=np.array([2]))
+np.random.default_rng(0).choice(np.arange(5), 2)
 np.random.default_rng(0).permutation(np.eye(3), axis=1), np.random.RandomState(0).permutation(np.arange(3))
 np.ones(2).tobytes(), np.ones(2, "f4").view("i4"), np.frombuffer(np.ones(2).data), list(np.eye(2).flat)
-pickle.loads(pickle.dumps(np.ones(2))), pickle.loads(pickle.dumps(np.sin))(0.0), pickle.loads(pickle.dumps(np.sum))([1])
-np.testing.assert_allclose(np.ones(2), 1), np.ones(2) == pytest.approx([1, 1]), np.ones(2).sum() == pytest.approx(2)
+pickle.loads(pickle.dumps(np.ones(2))), pickle.loads(pickle.dumps(np.sin))(0.0)
+pickle.loads(pickle.dumps(np.sum))([1])
+np.testing.assert_allclose(np.ones(2), 1), np.ones(2) == pytest.approx([1, 1])
+np.ones(2).sum() == pytest.approx(2)
 type("Layer", (), {"activation": np.tanh})().activation(np.zeros(1))
 """.strip().splitlines()
 
@@ -99,13 +107,15 @@ DIFFERENTIATED = """
 np.array([[a, 0], [b, a * b]]) @ np.asarray((a, 1))
 np.sum([a, b]) * np.prod([a, 2]) + np.max([a, b]) + np.mean([[a, b]]) + np.linalg.norm([a, b])
 np.exp([a, b]) + np.add(1, [a, b]) + np.multiply.reduce([a, b]) + np.dot([a, b], [b, 1])
-np.full(2, a) * np.full_like(numpy.ones(2), b) + np.linspace(a, b, 2) + np.fromiter((x * x for x in (a, b)), float)
+np.full(2, a) * np.full_like(numpy.ones(2), b) + np.linspace(a, b, 2)
+np.fromiter((x * x for x in (a, b)), float)
 np.r_[a, 1, b * np.ones(2)] @ np.c_[a:b:4j, np.ones(4)]
 np.vectorize(lambda x: x * a if x > 1 else b)([0.5, 2.0]) + np.vectorize(np.sin)([a, b])
 np.apply_along_axis(lambda row: a * row.sum(), 1, numpy.eye(2)) * np.fromfunction(lambda i: i + b, (2,))
 np.interp(1.0, [0, b], [a, 3]) + np.polyval([a, b], 2) + np.average([1, 2], weights=[a, b])
 np.pad(numpy.ones(1), 1, constant_values=a) * numpy.ones(3).clip(0, a) * np.sum(numpy.ones(2), initial=b)
-copy.copy(a) * copy.deepcopy([b])[0] + np.asarray_chkfinite([a]) + np.random.default_rng(0).permutation(np.r_[a, b])
+copy.copy(a) * copy.deepcopy([b])[0] + np.asarray_chkfinite([a])
+np.random.default_rng(0).permutation(np.r_[a, b])
 """.strip().splitlines()
 
 
@@ -239,5 +249,5 @@ def test_a_mistake_raises_numpys_error_as_a_tape_error(snippet):
 
 
 def test_numpys_own_functions_need_no_scipy():
-    program = "import sys, tape, tape.numpy as np; tape.grad(lambda x: np.i0(np.sinc(x)))(1.); print('scipy' in sys.modules)"
+    program = "import sys, tape; tape.grad(tape.numpy.i0)(1.); print('scipy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -48,11 +48,20 @@ ROWS = [
     *(binary(u, complex_too=False) for u in [np.less, np.less_equal, np.greater, np.greater_equal]),
     binary(np.power, positive),
     Row("scalar powers", lambda x: x**2 + x**3 + x**0 + 2.0**x + x**-1.5, [(positive(3),)]),
-    Row("where", np.where, [(values(2, 3) > 0, values(3), values(2, 1)), (np.array(True), values(), values(2))]),
+    Row(
+        "where",
+        np.where,
+        [(values(2, 3) > 0, values(3), values(2, 1)), (np.array(True), values(), values(2))],
+    ),
     Row("astype", lambda x: x.astype(complex) * 1j, [(values(3),)]),
     Row("copy", lambda x: x.T.copy(), CUBE),
     *(
-        Row(f"{f.__name__} {axis} {keep}", lambda x, f=f, a=axis, k=keep: f(x, axis=a, keepdims=k), CUBE, edges)
+        Row(
+            f"{f.__name__} {axis} {keep}",
+            lambda x, f=f, a=axis, k=keep: f(x, axis=a, keepdims=k),
+            CUBE,
+            edges,
+        )
         for edges in [[(np.ones((2, 1, 2), "f4"),), (np.arange(8).reshape(2, 2, 2),)]]
         for f in [np.sum, np.mean, np.prod, np.max, np.min]
         for axis, keep in [(None, False), (-1, False), (1, True), ((0, 2), False)]
@@ -68,9 +77,17 @@ ROWS = [
     Row("stack", lambda x, y: np.stack([x, y], -1), [(values(2), values(2, seed=1)), (values(), positive())]),
     Row("slices", lambda x: np.sin(x)[1, ::-2, None, ...], CUBE),
     Row("gather", lambda x, i: np.sin(x)[i, :, i], [(values(2, 3, 4), np.array([[1, -1], [0, 1]]))]),
-    Row("gather inner", lambda x, i: x[:, i], [(values(2, 3, 4), np.array([2, 2])), (values(2, 3), np.array(1))]),
+    Row(
+        "gather inner",
+        lambda x, i: x[:, i],
+        [(values(2, 3, 4), np.array([2, 2])), (values(2, 3), np.array(1))],
+    ),
     Row("setitem", lambda x, v: written(x, np.s_[1:, ::2], v), [(values(3, 3), values(2))]),
-    Row("setitem twice", lambda x, i, v: written(x + i[0], i, v), [(values(4), np.array([1, 3, 1]), values(3))]),
+    Row(
+        "setitem twice",
+        lambda x, i, v: written(x + i[0], i, v),
+        [(values(4), np.array([1, 3, 1]), values(3))],
+    ),
     Row("augmented", lambda x, v: written(x, np.s_[1], v, True), [(values(3, 3), values(3))]),
     Row("add_at", gradient_of_gather, [(values(3),)], reference=lambda x: 3 * x**2 * [2, 0, 1]),
     Row(
@@ -79,15 +96,27 @@ ROWS = [
         [
             (values(*a), values(*b, seed=1))
             for a, b in [
-                ((2, 3), (3, 4)), ((3,), (3,)), ((3,), (3, 2)), ((2, 3), (3,)), ((2, 2, 3), (3, 2)),
-                ((2, 1, 2, 3), (3, 3, 1)), ((3,), (2, 3, 2)), ((2, 2, 3), (3,)), ((2, 0), (0, 2)),
+                ((2, 3), (3, 4)),
+                ((3,), (3,)),
+                ((3,), (3, 2)),
+                ((2, 3), (3,)),
+                ((2, 2, 3), (3, 2)),
+                ((2, 1, 2, 3), (3, 3, 1)),
+                ((3,), (2, 3, 2)),
+                ((2, 2, 3), (3,)),
+                ((2, 0), (0, 2)),
             ]
-        ] + [(complexes(2, 3), complexes(3, 2))],
+        ]
+        + [(complexes(2, 3), complexes(3, 2))],
     ),
     Row(
         "solve",
         lambda a, b: np.linalg.solve(a + 5 * np.eye(3), b),
         [(values(3, 3), values(3)), (values(2, 3, 3), values(3, 2)), (complexes(3, 3), complexes(2, 3, 1))],
     ),
-    Row("slogdet", lambda a: tuple(np.linalg.slogdet(a - 4 * np.eye(3))), [(values(2, 3, 3),), (complexes(3, 3),)]),
-]  # fmt: skip
+    Row(
+        "slogdet",
+        lambda a: tuple(np.linalg.slogdet(a - 4 * np.eye(3))),
+        [(values(2, 3, 3),), (complexes(3, 3),)],
+    ),
+]

@@ -52,13 +52,19 @@ def pieces(x):
 
 ROWS = [
     *map(unary, [np.exp2, np.arcsinh]),
-    *(unary(f, complex_too=False) for f in [np.fabs, np.deg2rad, np.radians, np.rad2deg, np.degrees, np.signbit]),
+    *(
+        unary(f, complex_too=False)
+        for f in [np.fabs, np.deg2rad, np.radians, np.rad2deg, np.degrees, np.signbit]
+    ),
     *(unary(f, positive) for f in [np.log2, np.log10]),
     unary(np.cbrt, positive, complex_too=False),
     unary(np.arctanh, small),
     unary(np.arccosh, lambda *shape: positive(*shape) + 1),
     *(binary(u, complex_too=False) for u in [np.hypot, np.arctan2, np.fmax, np.fmin, np.logaddexp2, np.fmod]),
-    *(binary(u, complex_too=False) for u in [np.copysign, np.heaviside, np.floor_divide, np.divmod, np.nextafter]),
+    *(
+        binary(u, complex_too=False)
+        for u in [np.copysign, np.heaviside, np.floor_divide, np.divmod, np.nextafter]
+    ),
     *(binary(u) for u in [np.logical_and, np.logical_or, np.logical_xor]),
     binary(np.float_power, positive),
     *(Row(u.__name__, u, [], WHOLE) for u in [np.gcd, np.lcm, np.bitwise_and, np.bitwise_or, np.bitwise_xor]),
@@ -78,29 +84,62 @@ ROWS = [
     Row("casting", lambda x: np.multiply(x, 2.5, dtype=int, casting="unsafe"), [], [(values(3),)]),
     *(methods(u) for u in [np.add, np.subtract, np.multiply, np.maximum, np.fmin, np.logaddexp, np.hypot]),
     methods(np.divide, positive),
-    Row("boolean methods", lambda x: (np.logical_xor.reduce(x > 0, None), np.logical_or.accumulate(x > 1)), CUBE),
-    Row("reduce with options", lambda x: np.logaddexp.reduce(x, (0, 1), initial=0.5, where=MASK), [PAIR[0][:1]]),
+    Row(
+        "boolean methods",
+        lambda x: (np.logical_xor.reduce(x > 0, None), np.logical_or.accumulate(x > 1)),
+        CUBE,
+    ),
+    Row(
+        "reduce with options",
+        lambda x: np.logaddexp.reduce(x, (0, 1), initial=0.5, where=MASK),
+        [PAIR[0][:1]],
+    ),
     Row("reduce of nothing", lambda x: np.hypot.reduce(x), [(values(0, 2),)]),
     *(at(u, [0, 2, 0, 0]) for u in [np.add, np.subtract, np.multiply, np.maximum, np.sin]),
     Row("clip", lambda x, y: (np.clip(x, -1, y + 2), x.clip(max=0.5), np.clip(x, min=y), x.clip()), PAIR),
+    Row("clip of an ndarray", lambda x: np.ones(3).clip(x, x + 1), [(values(3),)]),
     Row("clip integers", lambda x: np.clip(x, -300, 5), [(np.arange(9, dtype="i1"),)]),
     Row("angle", lambda z: (np.angle(z), np.angle(z, True)), [(complexes(3),), (values(3),)]),
-    Row("round", lambda x: (np.round(x), x.round(1), np.around(x * 100, -1), np.fix(x)), [], [(values(4),), (np.arange(4),)]),
+    Row(
+        "round",
+        lambda x: (np.round(x), x.round(1), np.around(x * 100, -1), np.fix(x)),
+        [],
+        [(values(4),), (np.arange(4),)],
+    ),
     Row("sinc", np.sinc, [(np.array([0.0, 0.2, 0.3, -4.5]),), (complexes(2),)], [(values(3).astype("f4"),)]),
     Row("i0", np.i0, [(np.array([0.0, -0.5, 3.0]),)], [(np.array([30.0, 700.0]),), (np.arange(3),)]),
     Row("nan_to_num", lambda x: np.nan_to_num(x, nan=2, neginf=-3), [(values(3),), (complexes(2),)], SPECIAL),
     Row("real_if_close", np.real_if_close, [(complexes(2),)], [(values(2) + 1e-16j,)], dynamic=True),
-    Row("tests of elements", lambda x: (np.isposinf(x), np.isneginf(x), np.isreal(x), np.iscomplex(x)), SPECIAL),
+    Row(
+        "tests of elements",
+        lambda x: (np.isposinf(x), np.isneginf(x), np.isreal(x), np.iscomplex(x)),
+        SPECIAL,
+    ),
     Row(
         "closeness",
-        lambda x, y: (np.isclose(x, y, equal_nan=True), np.allclose(x, y), np.array_equal(x, y), np.array_equiv(x, y)),
+        lambda x, y: (
+            np.isclose(x, y, equal_nan=True),
+            np.allclose(x, y),
+            np.array_equal(x, y),
+            np.array_equiv(x, y),
+        ),
         [(EXTREMES, EXTREMES), (values(3), values(3) + 1e-9), (np.arange(3), np.arange(3))],
     ),
     Row("select", lambda x, y: np.select([x > 1, x > 0], [x * y, y], 3), PAIR),
     Row("piecewise", pieces, CUBE, dynamic=True),
-    *(Row(f"emath.{f.__name__}", f, [(values(6),), (small(2) ** 2,)], dynamic=True) for f in [
-        np.emath.sqrt, np.emath.log, np.emath.log2, np.emath.log10, np.emath.arctanh,
-    ]),
-    *(Row(f"emath.{f.__name__}", f, [(small(2),)], [(values(6),)], dynamic=True) for f in [np.emath.arcsin, np.emath.arccos]),
+    *(
+        Row(f"emath.{f.__name__}", f, [(values(6),), (small(2) ** 2,)], dynamic=True)
+        for f in [
+            np.emath.sqrt,
+            np.emath.log,
+            np.emath.log2,
+            np.emath.log10,
+            np.emath.arctanh,
+        ]
+    ),
+    *(
+        Row(f"emath.{f.__name__}", f, [(small(2),)], [(values(6),)], dynamic=True)
+        for f in [np.emath.arcsin, np.emath.arccos]
+    ),
     Row("emath.power", lambda x, y: (np.emath.power(x, y), np.emath.logn(3 + y, x)), PAIR, dynamic=True),
-]  # fmt: skip
+]
