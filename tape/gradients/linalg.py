@@ -15,7 +15,7 @@ def _matmul_by_left(g: Array, y: Array, shape: Shape) -> Array:
         return g[..., None] * y
     if len(shape) == 1:
         return y @ g if y.ndim == 2 else (y @ g[..., None])[..., 0]
-    return g @ y.mT
+    return ops.matmul(g, y.mT)
 
 
 def _matmul_by_right(g: Array, x: Array, shape: Shape) -> Array:
@@ -24,7 +24,9 @@ def _matmul_by_right(g: Array, x: Array, shape: Shape) -> Array:
     if x.ndim > 2 and len(shape) <= 2 and x.size:  # one product, in place of a stack and its sum
         x = x.reshape(-1, x.shape[-1])
         g = g.reshape(len(x), *shape[1:])
-    return g @ x if len(shape) == 1 and x.ndim == 2 else x.mT @ g if len(shape) > 1 else g[..., None] * x
+    if len(shape) > 1:
+        return ops.matmul(x.mT, g)
+    return g @ x if x.ndim == 2 else g[..., None] * x
 
 
 def _by_both(by_b: Array, x: Array, needed: list[bool]) -> list[Array]:

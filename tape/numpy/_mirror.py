@@ -26,7 +26,7 @@ def mirrors(original: Function) -> Callable[[Function], Function]:
             except Exception as error:
                 raise translate(error, original.__name__) from error.__cause__
 
-        function.__module__ = version.__module__  # where pickle finds it
+        function.__module__, function.__qualname__ = version.__module__, original.__name__  # for pickle
         return function
 
     return decorate

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import linalg_kernels
+from tape.backends import linalg_kernels, numpy_kernels
 from tape.dispatch import Family, Op
 from tape.ops.elementwise import UFUNCS
 
@@ -16,6 +16,7 @@ def matrix_op(op_type: str, kernel: Callable[..., Any], **traits: Any) -> Op:
 
 
 matmul = UFUNCS[np.matmul] = Op("matmul", np.matmul, Family.BILINEAR, "x y")
+matmul.eager = matmul.plain = numpy_kernels.matmul
 solve = Op("solve", np.linalg.solve, inputs="a b", core_dims=(2, 2))  # b is never a vector
 # The same, given that a is zero on one side of its diagonal. Attribute: lower.
 solve_triangular = Op("solve_triangular", linalg_kernels.solve_triangular, inputs="a b", core_dims=(2, 2))

@@ -12,15 +12,16 @@ from tape.errors import TapeValueError
 from tape.numpy import fft as _numpy
 from tape.numpy._arguments import as_inexact, on_axis
 from tape.numpy._matrices import conj
-from tape.numpy._mirror import Function, forwarding, mirrors
+from tape.numpy._mirror import Function, mirrors
 from tape.numpy.fft import OPPOSITE_NORM
 from tape.ops.matrix_functions import INVERSE_TYPE
 from tape.ops.matrix_functions import dct as _dct
 from tape.ops.matrix_functions import dst as _dst
+from tape.scipy._forwarding import rest_of
 from tape.tensors import Array
 
 __all__ = list(_scipy.__all__)
-__getattr__ = forwarding(_scipy)
+__getattr__ = rest_of(_scipy)
 
 
 def _one_axis(name: str) -> Function:

@@ -23,13 +23,14 @@ from tape.numpy._matrices import (
     substitute,
     triangle,
 )
-from tape.numpy._mirror import Function, forwarding, is_batched, mirrors
+from tape.numpy._mirror import Function, is_batched, mirrors
 from tape.ops import linalg as _ops
 from tape.ops import matrix_functions as _more
+from tape.scipy._forwarding import rest_of
 from tape.tensors import Array
 
 __all__ = list(_scipy.__all__)
-__getattr__ = forwarding(_scipy)
+__getattr__ = rest_of(_scipy)
 
 
 def _refuse(**options: Any) -> None:

@@ -1,4 +1,4 @@
-"""A drop-in for ``scipy.special``. Its ufuncs are SciPy's own, which take tensors as they are.
+"""A drop-in for ``scipy.special``. SciPy's own ufuncs take tensors too, though not inside lists.
 
 >>> import numpy as np, tape
 >>> from tape.scipy import special
@@ -15,13 +15,15 @@ from scipy import special as _special
 from tape import ops
 from tape.errors import TapeValueError
 from tape.numpy._arguments import as_array, as_inexact, axes_of
-from tape.numpy._mirror import Function, forwarding, mirrors
+from tape.numpy._mirror import Function, mirrors
 from tape.numpy._protocols import on_plain_values
+from tape.numpy._ufuncs import Ufunc, version_of
 from tape.ops import special as _ops
+from tape.scipy._forwarding import rest_of
 from tape.tensors import Array
 
 __all__ = list(_special.__all__)
-__getattr__ = forwarding(_special)
+__getattr__ = rest_of(_special, lambda f: Ufunc(f) if isinstance(f, np.ufunc) and version_of(f) else f)
 
 
 def _peak(x: Array, axes: tuple[int, ...]) -> Array:

@@ -41,8 +41,9 @@ def test_every_public_name_is_there(name):
 
 
 def test_other_subpackages_are_scipys():
-    from tape.scipy import optimize
     from tape.scipy.integrate import quad
+
+    from tape.scipy import optimize
 
     assert optimize.minimize is scipy.optimize.minimize
     assert quad is scipy.integrate.quad
@@ -53,6 +54,8 @@ def test_without_tensors_results_are_scipys_own():
     assert type(special.logsumexp(x)) is np.float64
     assert type(linalg.expm(np.eye(2))) is np.ndarray
     assert stats.gamma(2, scale=3).mean() == 6
+    assert stats.skewnorm(1).cdf(0) == scipy.stats.skewnorm(1).cdf(0)
+    assert isinstance(stats.gamma, stats.rv_continuous)
     assert stats.norm.fit(x) == scipy.stats.norm.fit(x)
     assert stats.t(3).rvs(random_state=1) == scipy.stats.t(3).rvs(random_state=1)
     assert stats.kstest(x, stats.norm(1).cdf) == scipy.stats.kstest(x, scipy.stats.norm(1).cdf)

@@ -8,14 +8,14 @@
 
 from scipy import stats as _scipy
 
-from tape.numpy._mirror import forwarding
+from tape.scipy._forwarding import rest_of
 from tape.scipy.stats import _continuous, _discrete
-from tape.scipy.stats._distribution import Univariate
+from tape.scipy.stats._distribution import Univariate, stand_in
 from tape.scipy.stats._multivariate import dirichlet as dirichlet
 from tape.scipy.stats._multivariate import multivariate_normal as multivariate_normal
 
 __all__ = list(_scipy.__all__)
-__getattr__ = forwarding(_scipy)
+__getattr__ = rest_of(_scipy, stand_in)
 
 beta = Univariate(_scipy.beta, _continuous.Beta())
 cauchy = Univariate(_scipy.cauchy, _continuous.Cauchy())

@@ -5,6 +5,7 @@ import inspect
 from typing import Any
 
 import numpy as np
+from scipy.stats import rv_continuous, rv_discrete
 
 from tape.numpy._arguments import as_array, as_dtype, has_tensor
 from tape.numpy._mirror import Function, mirrors
@@ -38,7 +39,11 @@ class Distribution:
 
     def __init__(self, original: Any, name: str) -> None:
         self._original, self._name = original, name
-        self.__doc__ = original.__doc__
+        self.__doc__, self.__module__ = original.__doc__, "tape.scipy.stats"  # where pickle finds it
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._original)  # SciPy's functions check with isinstance
 
     def __repr__(self) -> str:
         return f"<tape.scipy.stats.{self._name}>"
@@ -63,10 +68,17 @@ class Distribution:
 
     def _offer(self, name: str, version: Function) -> None:
         quiet = np.errstate(all="ignore")(version)  # formulas also run outside the support, and are dropped
-        setattr(self, name, mirrors(getattr(self._original, name))(quiet))
+        method = mirrors(getattr(self._original, name))(quiet)
+        method.__module__, method.__qualname__ = self.__module__, f"{self._name}.{name}"
+        setattr(self, name, method)
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
         return Frozen(self, args, kwargs)
+
+
+def stand_in(member: Any) -> Any:
+    """A name of ``scipy.stats``. A distribution with no formulas here says so if it is differentiated."""
+    return Distribution(member, member.name) if isinstance(member, rv_continuous | rv_discrete) else member
 
 
 class Frozen:
