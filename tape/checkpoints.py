@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from tape import views
 from tape.creation import like
@@ -53,6 +51,8 @@ def save(path: Location, tree: Any) -> None:
     >>> tape.load(path)
     {'epoch': array(3), 'layers.0': array([1., 2.])}
     """
+    import safetensors.numpy
+
     arrays = {key: _to_array(key, leaf) for key, leaf in _entries(tree).items()}
     metadata = {_VERSION_KEY: str(FORMAT_VERSION)}
     if pairs := [key for key, array in arrays.items() if array.dtype == np.complex128]:
@@ -67,6 +67,8 @@ def save(path: Location, tree: Any) -> None:
 
 def load(path: Location) -> Arrays:
     """The arrays of any safetensors file, by key."""
+    import safetensors
+
     try:
         with _local_copy(os.fspath(path)) as local, safetensors.safe_open(local, "np") as file:
             metadata = file.metadata() or {}

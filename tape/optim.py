@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from tape import nests, ops, views
-from tape.backends.recycling import recycling_for
 from tape.context import local, no_gradients
 from tape.creation import as_tensor, like
 from tape.dispatch import as_operand
@@ -40,7 +39,6 @@ class Optimizer:
         self._parameters, self._structure = nests.flatten(variables)
         self._check_parameters()
         self._dtypes = [_working_dtype(p.dtype) for p in self._parameters]
-        self._largest = max(p.size * p.dtype.itemsize for p in self._parameters)
         self._states = [
             {
                 name: Variable(value, trainable=False, name=name, device=p.device)
@@ -96,7 +94,7 @@ class Optimizer:
         observed = context.is_observed()
         writes: list[tuple[Variable, Array]] = []
         row_updates: list[tuple[Any, ...]] = []
-        with no_gradients() if context.open else nullcontext(), recycling_for(self._largest):
+        with no_gradients() if context.open else nullcontext():
             rates: dict[Any, Array] = {}
             for place, gradient in enumerate(self._checked(gradients)):
                 if gradient is None:

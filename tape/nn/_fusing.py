@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends.recycling import recycling_for
 from tape.context import local
 from tape.dispatch import Family, Op, offer
 from tape.gradients.partials import expand
@@ -66,10 +65,7 @@ class Fused:
 
     def __call__(self, *inputs: Array, **options: Any) -> Array:
         values = [x._data if isinstance(x, Tensor) else x for x in inputs]
-        results: tuple[Array, ...] = ()
-        if _may_fuse(values, self.floats):
-            with recycling_for(values[0].nbytes):
-                results = self.forward(*values, **options)
+        results = self.forward(*values, **options) if _may_fuse(values, self.floats) else ()
         if not results:
             return self.formula(*inputs, **options)[0]
         if not any(isinstance(x, Tensor) for x in inputs):
@@ -85,8 +81,7 @@ class Fused:
         self, g: Array, values: list[Array], needed: list[bool], count: int, options: Any
     ) -> Sequence[Array]:
         if not isinstance(g, Tensor) and not any(isinstance(x, Tensor) for x in values):
-            with recycling_for(max(g.nbytes, values[0].nbytes)):
-                return self.backward(g, needed, *values, **options)
+            return self.backward(g, needed, *values, **options)
         # This backward pass is itself being differentiated or batched, so it has to be made of ops.
         wanted = {place: values[place] for place in range(count) if needed[place]}
         result = lambda given: self.formula(*(given.get(i, values[i]) for i in range(count)), **options)[0]

@@ -1,16 +1,21 @@
 """Activations. Their values and gradients are finite for every finite input."""
 
+import importlib
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-import tape
 from tape import ops
 from tape.errors import TapeValueError
 from tape.nn._checks import array
 from tape.nn._fusing import Fused, into
 from tape.tensors import Array
+
+
+def _special() -> Any:
+    return importlib.import_module("tape.scipy.special")  # on first use, since SciPy is slow to load
 
 
 def relu(input: Array) -> Array:
@@ -44,7 +49,7 @@ def tanh(input: Array) -> Array:
 
 def sigmoid(input: Array) -> Array:
     """``1 / (1 + exp(-input))``."""
-    return tape.scipy.special.expit(array(input))
+    return _special().expit(array(input))
 
 
 def logsigmoid(input: Array) -> Array:
@@ -99,9 +104,7 @@ def _tanh_gate(x: Array, approximate: str) -> Array:
 
 def _gelu(x: Array, approximate: str) -> tuple[Array, Array]:
     # The gate has saturated long before the limit, which keeps the cube finite.
-    gate = (
-        tape.scipy.special.ndtr(x) if approximate == "none" else _tanh_gate(np.clip(x, -20, 20), approximate)
-    )
+    gate = _special().ndtr(x) if approximate == "none" else _tanh_gate(np.clip(x, -20, 20), approximate)
     return x * gate, gate
 
 

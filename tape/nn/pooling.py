@@ -23,11 +23,18 @@ def _pool_axes(x: Array, size: Any, stride: Any, padding: Any, dilation: Any) ->
     return axes
 
 
+def _is_global(axes: Sequence[Axis]) -> bool:
+    """Whether there is one window, which holds everything. A plain reduction then saves an op per element."""
+    return all(axis.size == axis.padded == axis.length and axis.dilation == 1 for axis in axes)
+
+
 def _max_pool(
     rank: int, input: Array, size: Any, stride: Any, padding: Any, dilation: Any, ceil: bool
 ) -> Array:
     x, batched = batch_last(input, rank)
     axes = [axis.rounded_up() if ceil else axis for axis in _pool_axes(x, size, stride, padding, dilation)]
+    if _is_global(axes):
+        return batch_first(ops.max(x, axis=tuple(range(1, rank + 1)), keepdims=True), batched)
     lowest = -np.inf if is_inexact(x.dtype) else False if x.dtype == bool else np.iinfo(x.dtype).min
     return batch_first(_LARGEST(padded(x, axes, lowest), axes=axes), batched)
 
@@ -49,8 +56,9 @@ def _largest_backward(g: Array, _: list[bool], x: Array, y: Array, axes: Sequenc
     wins = [~(x[index] < y) for index in indices]
     share = np.add.reduce(wins, 0, np.min_scalar_type(len(wins))).astype(g.dtype)
     np.divide(g, share, out=share)
-    by_x, reached = np.zeros(x.shape, x.dtype), np.zeros(x.shape, bool)
     overlap = any(axis.padded - axis.slack > axis.stride for axis in axes)
+    tiled = not overlap and len(indices) * y.size == x.size
+    by_x, reached = (np.empty if tiled else np.zeros)(x.shape, x.dtype), np.zeros(x.shape, bool)
     for index, won in zip(indices, wins):
         if overlap:
             by_x[index] += select(share, won)
@@ -68,6 +76,8 @@ def _avg_pool(
 ) -> Array:
     x, batched = batch_last(input, rank)
     given = _pool_axes(x, size, stride, padding, 1)
+    if _is_global(given):
+        return batch_first(x.mean(tuple(range(1, rank + 1)), keepdims=True), batched)
     axes = [axis.rounded_up() if ceil else axis for axis in given]
     total = ops.sum(windows(padded(x, axes, 0), axes, 0), axis=(0,), keepdims=False)
     ranges = [(0, a.padded) if count_pad else (a.before, a.before + a.length) for a in given]
