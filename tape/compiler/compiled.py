@@ -1,12 +1,14 @@
 """``function``: the callable that users get, and its pickling."""
 
 import functools
+import gc
 import inspect
 import operator
 import sys
 import threading
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from tape.compiler.cache import Cache
@@ -57,7 +59,7 @@ class Function:
             self._signature.check(args, kwargs, skip=self._cache.is_method)
         if context.recorders or differentiating or self._recording.locked():
             return self.__wrapped__(*args, **kwargs)
-        with self._recording:
+        with self._recording, _collector_paused():
             self._latest = _miss
             return self._cache.record(args, kwargs)
 
@@ -90,6 +92,18 @@ class Function:
         copy.__kwdefaults__, copy.__module__ = f.__kwdefaults__, self.__module__
         copy.__qualname__ = f"{self.__qualname__}._portable"
         return copy
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A collection would rescan the growing graph, and run callbacks that look like part of the call."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _miss(*_: Any) -> Any:
