@@ -256,4 +256,4 @@ def overlap(x: Tensor, y: Tensor) -> bool:
     seen = [
         t._link.replay(positions, skipped=ops.imag) if type(t._link) is View else positions for t in (x, y)
     ]
-    return bool(np.any(np.isin(*seen)))
+    return bool(np.any(np.isin(seen[0], seen[1])))

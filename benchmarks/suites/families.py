@@ -55,7 +55,7 @@ FAMILIES = {
     "tile": lambda xp, x, i: xp.tile(x, (2, 1)),
     "pad": (
         lambda xp, x, i: xp.pad(x, 2, "reflect"),
-        lambda xp, x, i: xp.nn.functional.pad(x[None], (2, 2, 2, 2), "reflect")[0],
+        lambda xp, x, i: xp.torch.nn.functional.pad(x[None], (2, 2, 2, 2), "reflect")[0],
     ),
     "windows": (lambda xp, x, i: windows(xp, x), lambda xp, x, i: x.unfold(1, 5, 1)),
     "diff": lambda xp, x, i: xp.diff(x, 2),

@@ -73,7 +73,7 @@ def plain(x: Any) -> Any:
 
 def reject(wrong: Array, message: str, error: type[Exception] = TapeValueError) -> None:
     """Raise if any of ``wrong`` is true. Under ``vmap`` every example is checked."""
-    while isinstance(wrong, Tensor) and getattr(wrong._data, "depth", 0):
+    while isinstance(wrong, Tensor) and hasattr(wrong._data, "whole"):
         wrong = wrong._data.whole
     if np.any(wrong):
         raise error(message)

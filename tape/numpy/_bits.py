@@ -20,7 +20,7 @@ def packbits(a: Any, /, axis: Any = None, bitorder: str = "big") -> Array:
     a, axis = flat_or_axis(a, axis)
     bits = np.pad(np.moveaxis(a != 0, axis, -1), {-1: (0, -a.shape[axis] % 8)})
     octets = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8)
-    return np.moveaxis(np.sum(octets * _place_values(bitorder), -1, np.uint8), -1, axis)
+    return np.moveaxis((octets * _place_values(bitorder)).sum(-1, np.uint8), -1, axis)
 
 
 @constant(np.unpackbits)

@@ -37,10 +37,10 @@ def creating(function: Any) -> Callable[..., Any]:
             raise translate(error, f"numpy.{function.__name__}") from error.__cause__
         if isinstance(result, tuple):  # linspace and its step
             return adopt(result[0], device), result[1]
-        if isinstance(result, Tensor):
-            return _moved(result, device)
         # What shares memory with the caller's data must go on sharing it.
         shared = args and (result is args[0] or (function in _CONVERSIONS and result.base is not None))
+        if isinstance(result, Tensor):  # inside `function`, it may stand in for an ndarray
+            return _moved(ops.identity(result) if result.is_stand_in and not shared else result, device)
         return result if shared else adopt(result, device)
 
     return call
@@ -106,7 +106,7 @@ def array(
 def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, device: str | None = None, copy: bool | None = None
 ) -> Array:
-    if isinstance(a, Tensor) and dtype is order is device is copy is None:
+    if isinstance(a, Tensor) and dtype is order is device is None and not copy:
         return a
     return _moved(array(a, dtype, copy=copy, order=order or "K"), device)
 

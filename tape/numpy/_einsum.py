@@ -133,7 +133,10 @@ def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[Step], list[
 
 def _from_sublists(operands: Sequence[Any]) -> tuple[Any, ...]:
     """``einsum(a, [0, 1], b, [1], [0])`` as ``einsum("AB,B->A", a, b)``."""
-    spell = lambda labels: "".join("..." if label is ... else _LETTERS[label] for label in labels)
+
+    def spell(labels: Sequence[Any]) -> str:
+        return "".join("..." if label is ... else _LETTERS[label] for label in labels)
+
     output = f"->{spell(operands[-1])}" if len(operands) % 2 else ""
     return ",".join(map(spell, operands[1::2])) + output, *operands[: len(operands) // 2 * 2 : 2]
 

@@ -190,7 +190,7 @@ def select_first(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
 @implements(np.piecewise)
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
     x = as_tensor(x)
-    single = not np.iterable(condlist) or (x.ndim and not np.ndim(condlist[0]))
+    single = not np.iterable(condlist) or (x.ndim and not np.ndim(next(iter(condlist))))
     conditions = [*map(as_mask, [condlist] if single else condlist)]
     if len(funclist) == len(conditions) + 1:
         conditions.append(~np.any(np.stack(conditions), 0))

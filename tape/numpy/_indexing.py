@@ -95,6 +95,8 @@ def getitem(x: Array, index: Any) -> Array:
         if isinstance(x, Tensor) and (result._data.shape or ... in fixed):
             views.link(result, x, (ops.getitem, (), attrs))
         return result
+    if type(fixed[0]) is slice and isinstance(x, Tensor) and hasattr(fixed[0].start, "_window"):
+        return fixed[0].start._window(x, fixed)  # an argument of a compiled function, which may change
     x, fixed, arrays = parse(x, index)
     attrs = {"index": fixed}
     result = apply(ops.getitem, (x, *arrays), attrs)

@@ -1,6 +1,7 @@
 """Functions that describe an array, and make none."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,29 +24,31 @@ def size(a: Any, axis: Any = None) -> int:
     return math.prod(shape[i] for i in axes_of(axis, len(shape)))
 
 
-def _on_stand_ins(function: Any) -> None:
-    def stand_in(x: Any) -> Any:
-        return np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Tensor) else x
-
+def _with_converted(function: Any, convert: Callable[[Any], Any]) -> None:
     @constant(function)
     def version(*args: Any, **kwargs: Any) -> Any:
-        return function(*map(stand_in, args), **{name: stand_in(x) for name, x in kwargs.items()})
+        return function(*map(convert, args), **{name: convert(x) for name, x in kwargs.items()})
 
 
+def _zeros_for(x: Any) -> Any:
+    return np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Tensor) else x
+
+
+_function: Any
 for _function in (
     np.result_type, np.can_cast, np.common_type, np.diag_indices_from, np.tril_indices_from,
     np.triu_indices_from,
 ):  # fmt: skip
-    _on_stand_ins(_function)
+    _with_converted(_function, _zeros_for)
 
 
 def _on_values(function: Any, how: Exit) -> None:
     """Register a function that describes an array in Python's terms, which carry no gradient."""
 
-    @constant(function)
-    def version(*args: Any, **kwargs: Any) -> Any:
-        value = lambda x: read(x, how)[...] if isinstance(x, Tensor) else x
-        return function(*map(value, args), **{name: value(x) for name, x in kwargs.items()})
+    def value(x: Any) -> Any:
+        return read(x, how)[...] if isinstance(x, Tensor) else x
+
+    _with_converted(function, value)
 
 
 _on_values(np.min_scalar_type, Exit.VALUE)

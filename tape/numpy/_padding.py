@@ -98,7 +98,7 @@ def _sides(x: Array, axis: int, widths: Widths, mode: str, option: Any) -> list[
 
 
 def _by_function(x: Array, widths: list[Widths], function: Callable[..., Any], options: Any) -> Array:
-    padded = tensor(pad(x, widths))
+    padded: Array = tensor(pad(x, widths))
     for axis, pair in enumerate(widths):
         lines = np.moveaxis(padded, axis, -1)
         for place in np.ndindex(lines.shape[:-1]):

@@ -162,10 +162,10 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
 
 
 @implements(np.trim_zeros)
-def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Array:
+def trim_zeros(filt: Any, trim: Any = "fb", axis: Any = None) -> Array:
     filt = as_array(filt)
     kept, positions = plain(as_mask(filt)), np.arange(filt.size).reshape(filt.shape)
-    trimmed = np.trim_zeros(np.where(kept, positions + 1, 0), trim, axis)  # type: ignore[call-overload]
+    trimmed = np.trim_zeros(np.where(kept, positions + 1, 0), trim, axis)
     # Line the first element that is kept up with where it was.
     corner = np.argwhere(kept)[0] - np.argwhere(trimmed)[0] if trimmed.any() else np.zeros(filt.ndim, int)
     return getitem(filt, tuple(slice(start, start + n) for start, n in zip(corner.tolist(), trimmed.shape)))
@@ -187,16 +187,21 @@ def diag(v: Any, k: int = 0) -> Array:
 implements(np.diagflat)(lambda v, k=0: diag(flat(v), k))
 
 
+def _lower(m: Array, k: int) -> Array:
+    """The mask of a lower triangle. A vector counts as each row of a square."""
+    return np.tri(m.shape[-2:][0], m.shape[-1], operator.index(k), bool)
+
+
 @implements(np.tril)
 def tril(m: Any, k: int = 0) -> Array:
     m = as_array(m)
-    return ops.where(np.tri(*m.shape[-2:], k=operator.index(k), dtype=bool), m, m.dtype.type(0))
+    return ops.where(_lower(m, k), m, m.dtype.type(0))
 
 
 @implements(np.triu)
 def triu(m: Any, k: int = 0) -> Array:
     m = as_array(m)
-    return ops.where(np.tri(*m.shape[-2:], k=operator.index(k) - 1, dtype=bool), m.dtype.type(0), m)
+    return ops.where(_lower(m, k - 1), m.dtype.type(0), m)
 
 
 constant(np.flatnonzero)(lambda a: ops.nonzero(as_array(a)))

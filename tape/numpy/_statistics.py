@@ -91,7 +91,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
     a = flat(a)
     if isinstance(bins, str):
-        bins = len(np.histogram_bin_edges(plain(a), bins, range and [*map(plain, range)], plain(weights))) - 1
+        bounds = range and (plain(range[0]), plain(range[1]))
+        bins = len(np.histogram_bin_edges(plain(a), bins, bounds, plain(weights))) - 1
     if np.ndim(bins):
         edges = as_array(bins)
         reject(edges[:-1] > edges[1:], "The edges of bins must rise.")
@@ -142,6 +143,6 @@ def histogramdd(
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    shared = np.iterable(bins) and len(bins) > 2
+    shared = np.iterable(bins) and len([*bins]) > 2
     totals, edges = histogramdd([x, y], [bins, bins] if shared else bins, range, density, weights)
     return totals, *edges

@@ -46,11 +46,10 @@ def _on_core_axes(ufunc: np.ufunc, inputs: Sequence[Array], axes: Any, axis: Any
     if axes is None:
         axes = [-1 if axis is None else axis] * 2
     cores = [tuple(np.atleast_1d(each).astype(int).tolist()) for each in axes]
-    last = lambda core: tuple(range(-len(core), 0))
-    result = ufunc(*(np.moveaxis(as_array(x), core, last(core)) for x, core in zip(inputs, cores)))
+    result = ufunc(*(np.moveaxis(as_array(x), core, range(-len(core), 0)) for x, core in zip(inputs, cores)))
     if keepdims:
         return np.expand_dims(result, cores[2] if len(cores) > 2 else -1 if axis is None else axis)
-    return np.moveaxis(result, last(cores[2]), cores[2]) if len(cores) > 2 else result
+    return np.moveaxis(result, range(-len(cores[2]), 0), cores[2]) if len(cores) > 2 else result
 
 
 def _call(
