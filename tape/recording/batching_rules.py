@@ -184,7 +184,10 @@ def _getitem(op: Op, inputs: list[Array], batched: Flags, attrs: Attrs, size: in
     x, *arrays = inputs
     ndim = len(x.shape) - batched[0]
     index, arrays, order = _batched_index(attrs["index"], ndim, batched[0], arrays, batched[1:], size)
-    return _permute(op(x, *arrays, index=index), order)
+    picked = op(x, *arrays, index=index)
+    if not arrays and type(picked._data) is np.ndarray and 8 * picked._data.size <= x._data.size:
+        picked._data = picked._data.copy()  # a small view, once saved, would make each write copy all of x
+    return _permute(picked, order)
 
 
 @_rule("setitem", "add_at")

@@ -175,8 +175,7 @@ class GradientTape(Recorder):
                 ``"none"``, or ``"raise"`` for an error.
         """
         leaves, structure = nests.flatten(sources)
-        nodes = self.source_nodes(leaves, structure, unconnected_gradients)
-        seeds = self._seeds(target, output_gradients)
+        seeds, nodes = self._request(target, output_gradients, leaves, structure, unconnected_gradients)
         if unconnected_gradients == "raise":
             self._connected(seeds, nodes, structure, unconnected_gradients)
         self._spend()
@@ -216,8 +215,8 @@ class GradientTape(Recorder):
     def _matrix_request(self, target: Any, sources: Any, unconnected_gradients: str) -> Iterator[Any]:
         """Check a request that takes several passes, and spend the tape only after the last."""
         leaves, structure = nests.flatten(sources)
-        nodes = self.source_nodes(leaves, structure, unconnected_gradients)
-        connected = self._connected(self._seeds(target, None), nodes, structure, unconnected_gradients)
+        seeds, nodes = self._request(target, None, leaves, structure, unconnected_gradients)
+        connected = self._connected(seeds, nodes, structure, unconnected_gradients)
         self._spend()
         yield Request(self._trace, leaves, nodes), connected, structure
         if self._spent:
@@ -245,16 +244,17 @@ class GradientTape(Recorder):
     def _spent(self) -> bool:
         return self.shortcut is None
 
-    def source_nodes(
-        self, sources: Sequence[Any], structure: nests.Structure, unconnected_gradients: str = "zero"
-    ) -> list[list[int]]:
-        """Check a request, and find the nodes that stand for each source."""
+    def _request(
+        self, target: Any, weights: Any, sources: Sequence[Any], structure: Any, unconnected_gradients: str
+    ) -> tuple[list[tuple[int, Any]], list[list[int]]]:
+        """Check a request, and find its seeds and the nodes that stand for each source."""
         if self.shortcut is None:
             raise _already_spent()
         check_unconnected(unconnected_gradients)
-        groups = []
         for position, source in enumerate(sources):
             check_source(source, "sources", structure, position)
+        seeds, groups = self._seeds(target, weights), []
+        for position, source in enumerate(sources):
             group = self._versions(source)
             if not group and not self._wants(source):
                 raise TapeValueError(
@@ -263,7 +263,7 @@ class GradientTape(Recorder):
                 )
             groups.append(group)
         self._check_enclosing(sources)
-        return groups
+        return seeds, groups
 
     def _check_enclosing(self, sources: Sequence[Tensor]) -> None:
         """A tape that missed the forward pass would take the gradient for a constant."""

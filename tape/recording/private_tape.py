@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tape.context import Recorder
 from tape.recording.gradient_tape import GradientTape
 from tape.recording.results import Request
@@ -17,7 +19,10 @@ class PrivateTape(GradientTape):
         # A function is free to write to its arguments: the derivative is by what it was given.
         given, nodes = [], []
         for source in sources:
-            given.append(wrap(source._data, source._key))
+            data = source._data
+            given.append(wrap(data, source._key))
+            if type(data) is np.ndarray and not data.ndim and source._link is None:
+                source._data = data[()]  # NumPy's scalars compute faster than its 0-d arrays
             nodes.append([self._trace.add_leaf(source)])
         self.request = Request(self._trace, given, nodes)
 

@@ -82,4 +82,7 @@ def finish(total: Any, source: Tensor) -> Tensor:
         total = total.copy()
     if isinstance(data, Placed):
         total = like(total, source)
-    return wrap(total._data, total._key) if isinstance(total, Tensor) else wrap(total)
+    gradient = wrap(total._data, total._key) if isinstance(total, Tensor) else wrap(total)
+    if type(data) is np.ndarray and isinstance(gradient._data, np.generic):
+        gradient._data = np.asarray(gradient._data)
+    return gradient

@@ -1,18 +1,36 @@
 """How values pass into a transformed function, and how results come out."""
 
+import functools
+import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
-
-import numpy as np
 
 from tape import nests, ops, placement
 from tape.context import local
 from tape.creation import tensor, to_plain
-from tape.errors import TapeTypeError, TapeValueError
+from tape.errors import NotNumericError, TapeTypeError, TapeValueError
 from tape.recording.checks import check_source
 from tape.tensors import Tensor, wrap
 
 Argnums = int | Sequence[int]
+
+
+class Transformed(functools.partial[Any]):
+    """What a transform returns. Unlike a closure it can be pickled, as for ``multiprocessing``."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        is_decorator = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_decorator else (transformed, (self.func, *self.args))
+
+
+def transformed(run: Callable[..., Any], f: Callable[..., Any], *options: Any) -> Callable[..., Any]:
+    """The function that calls ``run(f, *options, *args, **kwargs)``, with the name and signature of ``f``."""
+    return functools.update_wrapper(Transformed(run, f, *options), f, updated=())
 
 
 def fresh_sources(leaves: Sequence[Any], structure: nests.Structure, root: str) -> list[Tensor]:
@@ -26,12 +44,12 @@ def fresh_sources(leaves: Sequence[Any], structure: nests.Structure, root: str) 
         else:
             if device is None:
                 device = placement.device_among(leaves) or ""
-            source = tensor(leaf, device=device or None)
-        data = source._data
-        if data.dtype.kind in "biu":
+            try:
+                source = tensor(leaf, device=device or None)
+            except NotNumericError as error:
+                raise NotNumericError(f"{nests.leaf_name(root, structure, position)}: {error}") from None
+        if source._data.dtype.kind in "biu":
             check_source(source, root, structure, position)
-        if type(data) is np.ndarray and not data.ndim:
-            source._data = data[()]  # NumPy's scalars compute faster than its 0-d arrays
         sources.append(source)
     return sources
 

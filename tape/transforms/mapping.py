@@ -1,6 +1,5 @@
 """``vmap``: a function of one example, applied to a batch."""
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ from tape.creation import as_tensor, tensor
 from tape.errors import TapeValueError
 from tape.recording.batching import BatchLevel
 from tape.tensors import Tensor, snapshot
-from tape.transforms.arguments import as_given
+from tape.transforms.arguments import as_given, transformed
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -28,35 +27,33 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     >>> tape.vmap(lambda w, x: w @ x, in_axes=(None, 0))(np.array([1.0, 2.0]), np.eye(2))
     array([1., 2.])
     """
-    axes_given = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    return transformed(_map, f, tuple(in_axes) if isinstance(in_axes, list) else in_axes, out_axes)
 
-    @functools.wraps(f, updated=())
-    def mapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = nests.flatten((args, kwargs))
-        axes = nests.spread(axes_given, args, "in_axes") + nests.spread(0, kwargs, "in_axes")
-        batches = {
-            position: _batch_first(as_tensor(leaf), axis, structure, position)
-            for position, (leaf, axis) in enumerate(zip(leaves, axes))
-            if axis is not None
-        }
-        # A shared ndarray becomes a tensor, so that each example can index it.
-        shared = [tensor(x) if _is_numeric_array(x) and axis is None else x for x, axis in zip(leaves, axes)]
-        with (
-            BatchLevel(_size(batches, structure), guarded=True).entered() as level,
-            placement.Following(leaves),
-        ):
-            inputs = [level.batch(batches[p]) if p in batches else x for p, x in enumerate(shared)]
-            call: Any = structure.unflatten(inputs)
-            result = f(*call[0], **call[1])
-        outputs, nesting = nests.flatten(result)
-        results = [
-            _unbatched(level, y, axis, nesting, position)
-            for position, (y, axis) in enumerate(zip(outputs, nests.spread(out_axes, result, "out_axes")))
-        ]
-        del result, outputs  # so that their memory can be handed over
-        return nesting.unflatten(as_given(results, leaves))
 
-    return mapped
+def _map(f: Callable[..., Any], in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any) -> Any:
+    leaves, structure = nests.flatten((args, kwargs))
+    axes = nests.spread(in_axes, args, "in_axes") + nests.spread(0, kwargs, "in_axes")
+    batches = {
+        position: _batch_first(as_tensor(leaf), axis, structure, position)
+        for position, (leaf, axis) in enumerate(zip(leaves, axes))
+        if axis is not None
+    }
+    # A shared ndarray becomes a tensor, so that each example can index it.
+    shared = [tensor(x) if _is_numeric_array(x) and axis is None else x for x, axis in zip(leaves, axes)]
+    with (
+        BatchLevel(_size(batches, structure), guarded=True).entered() as level,
+        placement.Following(leaves),
+    ):
+        inputs = [level.batch(batches[p]) if p in batches else x for p, x in enumerate(shared)]
+        call: Any = structure.unflatten(inputs)
+        result = f(*call[0], **call[1])
+    outputs, nesting = nests.flatten(result)
+    results = [
+        _unbatched(level, y, axis, nesting, position)
+        for position, (y, axis) in enumerate(zip(outputs, nests.spread(out_axes, result, "out_axes")))
+    ]
+    del result, outputs  # so that their memory can be handed over
+    return nesting.unflatten(as_given(results, leaves))
 
 
 def _is_numeric_array(x: Any) -> bool:

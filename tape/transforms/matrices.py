@@ -1,6 +1,5 @@
 """Jacobians and Hessians of functions, and flat vectors to take them by."""
 
-import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,15 @@ from tape.gradients.partials import cast
 from tape.recording import jacobians
 from tape.recording.private_tape import PrivateTape
 from tape.tensors import Array, is_inexact
-from tape.transforms.arguments import Argnums, Partialled, as_given, nest_as_given, output_tensors, split_aux
+from tape.transforms.arguments import (
+    Argnums,
+    Partialled,
+    as_given,
+    nest_as_given,
+    output_tensors,
+    split_aux,
+    transformed,
+)
 
 
 def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -28,23 +35,22 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
     array([[4., 0.],
            [3., 2.]])
     """
+    return transformed(_jacobian, f, argnums, has_aux)
 
-    @functools.wraps(f, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
-        call = Partialled(f, argnums, args, kwargs)
-        sources = call.sources()
-        with PrivateTape(sources) as recording, placement.Following(call.leaves):
-            result, aux = split_aux(call(sources), has_aux)
-            outputs, nesting = output_tensors(result)
-        for position, y in enumerate(outputs):
-            if not is_inexact(y.dtype):
-                name = nests.leaf_name("output", nesting, position)
-                raise TapeTypeError(f"{name} has dtype {y.dtype}, so it has no Jacobian. Return it as aux.")
-        blocks = jacobians.jacobian(recording.request, outputs, list(map(recording.target_node, outputs)))
-        matrix = nesting.unflatten([call.structure.unflatten(as_given(row, call.leaves)) for row in blocks])
-        return (matrix, nest_as_given(aux, call.leaves)) if has_aux else matrix
 
-    return differentiated
+def _jacobian(f: Callable[..., Any], argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
+    call = Partialled(f, argnums, args, kwargs)
+    sources = call.sources()
+    with PrivateTape(sources) as recording, placement.Following(call.leaves):
+        result, aux = split_aux(call(sources), has_aux)
+        outputs, nesting = output_tensors(result)
+    for position, y in enumerate(outputs):
+        if not is_inexact(y.dtype):
+            name = nests.leaf_name("output", nesting, position)
+            raise TapeTypeError(f"{name} has dtype {y.dtype}, so it has no Jacobian. Return it as aux.")
+    blocks = jacobians.jacobian(recording.request, outputs, list(map(recording.target_node, outputs)))
+    matrix = nesting.unflatten([call.structure.unflatten(as_given(row, call.leaves)) for row in blocks])
+    return (matrix, nest_as_given(aux, call.leaves)) if has_aux else matrix
 
 
 def hessian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:

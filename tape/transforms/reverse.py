@@ -1,6 +1,5 @@
 """Reverse-mode derivatives of functions."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +21,7 @@ from tape.transforms.arguments import (
     output_tensors,
     paired,
     split_aux,
+    transformed,
 )
 
 
@@ -38,20 +38,21 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
     >>> tape.value_and_grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
     (np.float64(5.0), array([2., 4.]))
     """
+    return transformed(_value_and_grad, f, argnums, has_aux)
 
-    @functools.wraps(f, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
-        call = Partialled(f, argnums, args, kwargs)
-        sources = call.sources()
-        with PrivateTape(sources) as recording, placement.Following(call.leaves):
-            result, aux = split_aux(call(sources), True) if has_aux else (call(sources), None)
-            value = _scalar(result)
-        gradients = recording.pull_back([(value, value._data.dtype.type(1))])
-        value, *gradients = as_given([value, *gradients], call.leaves)
-        gradient = call.structure.unflatten(gradients)
-        return ((value, nest_as_given(aux, call.leaves)), gradient) if has_aux else (value, gradient)
 
-    return differentiated
+def _value_and_grad(
+    f: Callable[..., Any], argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    call = Partialled(f, argnums, args, kwargs)
+    sources = call.sources()
+    with PrivateTape(sources) as recording, placement.Following(call.leaves):
+        result, aux = split_aux(call(sources), True) if has_aux else (call(sources), None)
+        value = _scalar(result)
+    gradients = recording.pull_back([(value, value._data.dtype.type(1))])
+    value, *gradients = as_given([value, *gradients], call.leaves)
+    gradient = call.structure.unflatten(gradients)
+    return ((value, nest_as_given(aux, call.leaves)), gradient) if has_aux else (value, gradient)
 
 
 def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -61,14 +62,12 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
     >>> print(tape.grad(tape.grad(np.exp))(0.0))
     1.0
     """
-    both = value_and_grad(f, argnums, has_aux)
+    return transformed(_grad, f, argnums, has_aux)
 
-    @functools.wraps(f, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
-        value, gradient = both(*args, **kwargs)
-        return (gradient, value[1]) if has_aux else gradient
 
-    return differentiated
+def _grad(f: Callable[..., Any], argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
+    value, gradient = _value_and_grad(f, argnums, has_aux, *args, **kwargs)
+    return (gradient, value[1]) if has_aux else gradient
 
 
 def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:

@@ -101,6 +101,13 @@ def test_intermediates_and_nests_as_sources():
     assert (found["a"][0].item(), found["a"][1]) == (1, None)
 
 
+def test_a_variable_is_its_own_target():
+    x = watched(3.0)
+    with tape.GradientTape() as t:
+        pass
+    assert t.gradient(x, x).item() == 1
+
+
 def test_targets_are_summed_and_weighted():
     x = watched([1.0, 2.0])
     with tape.GradientTape(persistent=True) as t:
@@ -339,6 +346,7 @@ def test_numpy_in_numpy_out():
     first, second = tape.grad(lambda a, b: np.sum(a + b), (0, 1))(x, x)
     first += 1
     assert (type(first), first.tolist(), second.tolist()) == (np.ndarray, [2, 2], [1, 1])
+    assert [type(tape.grad(np.sin)(x)) for x in (np.array(1.0), 1.0)] == [np.ndarray, np.float64]
     assert isinstance(tape.grad(np.sum)(tape.tensor(x)), tape.Tensor)
 
     def rosenbrock(x):

@@ -1,4 +1,5 @@
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -241,6 +242,22 @@ def test_vmap_of_any_subscript_matches_a_loop(items, map_x, map_value):
     for i in range(2):
         for batch, expected in zip(actual, f(*(x[i * mapped] for x, mapped in args))):
             assert_array_equal(batch[i], expected, strict=True)
+
+
+@tape.vmap
+def doubled(x):
+    return 2 * x
+
+
+def test_transformed_functions_pickle_and_bind_as_methods():
+    for f in (tape.vmap(tape.grad(np.square)), doubled):
+        assert_array_equal(pickle.loads(pickle.dumps(f))(V), 2 * V)
+
+    class Model:
+        scale = 3.0
+        slope = tape.grad(lambda self, x: self.scale * x, argnums=1)
+
+    assert Model().slope(1.0) == 3
 
 
 def test_bad_input_names_the_argument():
