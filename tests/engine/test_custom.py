@@ -206,8 +206,15 @@ def test_a_missing_rule_raises_only_when_needed():
 
 @pytest.mark.parametrize(
     "rule",
-    [lambda g: np.minimum(g, 1), lambda g: g * g, lambda g: g + 1, np.sign, lambda g: g.numpy(), np.tanh]
-    + [tape.register_op("clipped", lambda x: np.clip(x, -5, 5))],
+    [
+        lambda g: np.minimum(g, 1),
+        lambda g: g * g,
+        lambda g: g + 1,
+        np.sign,
+        lambda g: g.numpy(),
+        np.tanh,
+        tape.register_op("clipped", lambda x: np.clip(x, -5, 5)),
+    ],
 )
 def test_a_rule_that_is_not_linear_is_an_error_in_forward_mode(rule):
     f = tape.custom_gradient(lambda x: (x, rule))

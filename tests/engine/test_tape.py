@@ -197,8 +197,17 @@ def set_item(t):
 
 @pytest.mark.parametrize(
     "leak",
-    [float, complex, math.exp, np.asarray, add_in_place, set_item]
-    + [lambda t: np.array([t, t]), lambda t: np.ones(()).dot(t), lambda t: t.tolist()],
+    [
+        float,
+        complex,
+        math.exp,
+        np.asarray,
+        add_in_place,
+        set_item,
+        lambda t: np.array([t, t]),
+        lambda t: np.ones(()).dot(t),
+        lambda t: t.tolist(),
+    ],
 )
 def test_leaks_raise_while_recording_and_work_afterwards(leak):
     x = watched(1.0)
