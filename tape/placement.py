@@ -120,7 +120,7 @@ class Following:
     def __init__(self, arguments: Iterable[Any]) -> None:
         self.is_needed = False
         for x in arguments:
-            if not isinstance(x, Tensor) or hasattr(type(x), "follows_devices"):
+            if not isinstance(x, Tensor) or x.is_stand_in:
                 self.is_needed = True
                 break
 
@@ -174,7 +174,7 @@ def _together(op: Op, inputs: Sequence[Any]) -> list[Any]:
     def brought(x: Any) -> Any:
         if not isinstance(x, Tensor) or x.device == target.name:
             return x
-        follows = x.device == "cpu" and (not x.shape or hasattr(type(x), "follows_devices") or _following.depth)
+        follows = x.device == "cpu" and (not x.shape or x.is_stand_in or _following.depth)
         if not follows and not target.adopts(backend_of(x)):
             raise TapeValueError(
                 f"{op.op_type} got tensors on two devices, {target.name!r} and {x.device!r}. "

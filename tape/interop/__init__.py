@@ -19,7 +19,7 @@ def to_jax(f: Function) -> Function:
     >>> print(jax.grad(tape.to_jax(lambda x: np.where(x > 0, np.sqrt(x), 0)))(0.0))
     0.0
     """
-    return functools.wraps(f, updated=())(jax_module("tape.interop.outbound", "tape.to_jax").to_jax(f))  # type: ignore[no-any-return]
+    return functools.wraps(f, updated=())(jax_module("tape.interop.outbound", "tape.to_jax").to_jax(f))
 
 
 def from_jax(f: Function) -> Function:
@@ -29,7 +29,7 @@ def from_jax(f: Function) -> Function:
     >>> print(tape.grad(tape.from_jax(jax.nn.softplus))(0.0))
     0.5
     """
-    return functools.wraps(f, updated=())(jax_module("tape.interop.inbound", "tape.from_jax").from_jax(f))  # type: ignore[no-any-return]
+    return functools.wraps(f, updated=())(jax_module("tape.interop.inbound", "tape.from_jax").from_jax(f))
 
 
 def export(f: Function, *args: Any, platforms: Sequence[str] | None = None) -> bytes:

@@ -74,7 +74,7 @@ class _Signature:
         def flat(*arrays: Any) -> list[Any]:
             remaining = iter(arrays)
             leaves = [fixed[i] if i in fixed else next(remaining) for i in range(structure.num_leaves)]
-            args, kwargs = structure.unflatten(leaves)  # type: ignore[misc]
+            args, kwargs = structure.unflatten(leaves)
             outputs, self.result = jax.tree.flatten(f(*args, **kwargs))
             return [jnp.asarray(y) for y in outputs]
 

@@ -21,7 +21,7 @@ _NO_BYTES = np.dtype([])
 
 def selected_shape(shape: Shape, index: Index, arrays: Sequence[Any]) -> Shape:
     """The shape that an index selects. NumPy itself checks the index, on an array without memory."""
-    return np.empty(shape, _NO_BYTES)[fill_index(index, arrays)].shape  # type: ignore[no-any-return]
+    return np.empty(shape, _NO_BYTES)[fill_index(index, arrays)].shape
 
 
 def _per_axis(index: Index, ndim: int) -> list[Any]:

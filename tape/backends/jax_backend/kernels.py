@@ -1,6 +1,6 @@
 """JAX kernels for elementwise ops, reductions and changes of shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tape.backends.jax_backend.lowering import DType, Kind, cast, kernel, loop_of, promoted, require
+from tape.backends.jax_backend.lowering import DType, Function, Kind, cast, kernel, loop_of, promoted, require
 
 
-def ufunc_kernel(ufunc: np.ufunc) -> Any:
+def ufunc_kernel(ufunc: np.ufunc) -> Callable[[Function], Function]:
     return kernel(ufunc.__name__, policy=loop_of(ufunc))
 
 
@@ -27,6 +27,16 @@ def _power(x: Any, y: Any) -> Any:
         require((y >= 0) & (y < 64))
     result = jnp.power(x, jnp.asarray(y))
     return jnp.where((x == 0) & (y.real > 0), 0, result) if x.dtype.kind == "c" else result
+
+
+@ufunc_kernel(np.divide)
+def _divide(x: Any, y: Any) -> Any:
+    quotient = jnp.divide(x, y)
+    if quotient.dtype.kind == "c":
+        return quotient
+    # XLA turns (a / b) / b into a / (b * b), which can underflow. This no-op stops it, and still fuses.
+    limits = jnp.finfo(quotient.dtype)
+    return lax.reduce_precision(quotient, limits.nexp, limits.nmant)
 
 
 @ufunc_kernel(np.floor_divide)
@@ -67,9 +77,16 @@ def _selection(kinds: Sequence[Kind]) -> list[DType]:
 
 kernel("where", policy=_selection)(jnp.where)
 kernel("astype")(cast)
+kernel("nan_to_num")(jnp.nan_to_num)
 kernel("real")(jnp.real)
 kernel("imag")(jnp.imag)
 kernel("identity", "stop_gradient", "copy")(lambda x: x)
+
+
+@kernel("complex", policy=promoted)
+def _complex(x: Any, y: Any) -> Any:
+    part = np.finfo(np.result_type(x.dtype, 1j)).dtype
+    return lax.complex(*jnp.broadcast_arrays(cast(x, part), cast(y, part)))
 
 
 @kernel("to_device")
@@ -109,6 +126,28 @@ kernel("max")(partial(_extreme, jnp.max))
 kernel("min")(partial(_extreme, jnp.min))
 
 
+@kernel("product_of_others")
+def _product_of_others(x: Any, total: Any, axis: int) -> Any:
+    x = jnp.moveaxis(x, axis, 0)
+    before = lambda x: jnp.cumprod(jnp.concatenate([jnp.ones_like(x[:1]), x[:-1]]), 0)
+    return jnp.moveaxis(before(x) * before(x[::-1])[::-1], 0, axis)
+
+
+@kernel("recurrence", policy=promoted)
+def _recurrence(factor: Any, term: Any, axis: int) -> Any:
+    factor, term = jnp.moveaxis(factor, axis, 0), jnp.moveaxis(term, axis, 0)
+    factor = jnp.concatenate([jnp.ones_like(term[:1]), jnp.broadcast_to(factor, term[1:].shape)])
+    compose = lambda first, then: (first[0] * then[0], first[1] * then[0] + then[1])
+    return jnp.moveaxis(lax.associative_scan(compose, (factor, term))[1], 0, axis)
+
+
+@kernel("convolve", policy=promoted)
+def _convolve(a: Any, v: Any, mode: str) -> Any:
+    if a.dtype.kind in "biu":  # JAX would round them to floats
+        raise NotImplementedError
+    return jnp.vectorize(partial(jnp.convolve, mode=mode), signature="(n),(m)->(k)")(a, v)
+
+
 @kernel("argsort")
 def _argsort(x: Any, axis: int, stable: bool) -> Any:
     return jnp.argsort(x, axis, stable=True)
@@ -122,4 +161,7 @@ def _argpartition(x: Any, kth: Any, axis: int) -> Any:
 
 @kernel("searchsorted", policy=promoted)
 def _searchsorted(a: Any, v: Any, side: str) -> Any:
-    return cast(jnp.searchsorted(a, v, side), np.intp)
+    search = partial(jnp.searchsorted, side=side)
+    if a.ndim > 1:  # under vmap
+        search = jnp.vectorize(search, signature="(n),()->()")
+    return cast(search(a, v), np.intp)

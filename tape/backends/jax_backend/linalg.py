@@ -51,7 +51,8 @@ def _eig(a: Any) -> Any:
 def _frechet(a: Any, e: Any, function: str) -> Any:
     if function != "expm":
         raise NotImplementedError
-    return jax.jvp(jax.scipy.linalg.expm, *([x] for x in jnp.broadcast_arrays(a, e)))[1]
+    a, e = jnp.broadcast_arrays(a, e)
+    return jax.jvp(jax.scipy.linalg.expm, [a], [e])[1]
 
 
 _can_fail("expm", jax.scipy.linalg.expm)

@@ -132,9 +132,12 @@ def tracing() -> Iterator[list[Any]]:
     try:
         # JAX's own default rounds the factors of a float32 product on GPUs and TPUs.
         precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
-        with jax.default_matmul_precision(precision), jax.numpy_rank_promotion("allow"):
-            with jax.numpy_dtype_promotion("standard"):
-                yield _conditions.get()
+        with (
+            jax.default_matmul_precision(precision),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            yield _conditions.get()
     finally:
         _conditions.reset(token)
 
@@ -151,7 +154,7 @@ def compact(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
 
 
-def frozen(x: Any) -> Hashable:
+def frozen(x: Any) -> Any:
     """An attribute as part of a key. Values that compare equal but act differently stay apart."""
     kind = type(x)
     if kind is int or x is None:
