@@ -1,5 +1,6 @@
 """One call of the Python function, recorded."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -189,6 +190,19 @@ class Recording(GraphBuilder):
         return array
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
+        # Nothing of the user's runs here, and being traced would triple the cost. Later Pythons
+        # instrument all code anew at each switch, which costs more than it saves.
+        if sys.version_info < (3, 12):
+            tracer = sys.gettrace()
+            sys.settrace(None)
+            try:
+                self._record(op, inputs, attrs, output)
+            finally:
+                sys.settrace(tracer)
+        else:
+            self._record(op, inputs, attrs, output)
+
+    def _record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
         if error_state() is not self._error_state:
             self._check_error_state()
         for tensor in self._overlapping:
