@@ -6,7 +6,7 @@ elementwise ops preserve, so a stack of layers pays for the change only once.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from tape.nn._checks import array
 from tape.tensors import Array
 
 Sizes = int | Sequence[int]
+_SHORTEST_RUN = 8
 
 
 def per_axis(value: Any, rank: int, name: str, least: int = 1) -> tuple[int, ...]:
@@ -70,8 +71,8 @@ class Axis:
         return np.minimum(firsts + self.size, stop) - np.maximum(firsts, start)
 
 
-def axes_of(lengths: Sequence[int], size: Any, stride: Any, padding: Any, dilation: Any) -> list[Axis]:
-    rank = len(lengths)
+def axes_of(x: Array, rank: int, size: Any, stride: Any, padding: Any, dilation: Any) -> list[Axis]:
+    """How windows slide along each length of ``x``, which comes from ``batch_last``."""
     sizes, strides = per_axis(size, rank, "kernel_size"), per_axis(stride, rank, "stride")
     dilations = per_axis(dilation, rank, "dilation")
     if padding == "same":
@@ -80,35 +81,49 @@ def axes_of(lengths: Sequence[int], size: Any, stride: Any, padding: Any, dilati
         totals = [d * (n - 1) for d, n in zip(dilations, sizes)]
     else:
         totals = [2 * n for n in per_axis(0 if padding == "valid" else padding, rank, "padding", 0)]
-    return [Axis(*spec, n // 2, n - n // 2) for *spec, n in zip(lengths, sizes, strides, dilations, totals)]  # type: ignore[call-arg]
+    specs = zip(x.shape[-1 - rank : -1], sizes, strides, dilations, totals)
+    axes = [
+        Axis(length, k, step, gap, total // 2, total - total // 2) for length, k, step, gap, total in specs
+    ]
+    return [Axis(length, 1, 1, 1, 0, 0) for length in x.shape[1 : -1 - rank]] + axes
 
 
-def batch_last(input: Array, rank: int) -> tuple[Array, bool]:
-    """The input as (channels, *lengths, batch), and whether it had a batch axis."""
+def batch_last(input: Array, rank: int) -> tuple[Array, Callable[[Array], Array]]:
+    """The input as (channels, *lengths, batch), and the function that takes a result back."""
     x = array(input)
     if x.ndim == rank + 1:
-        return ops.reshape(x, shape=(*x.shape, 1)), False
+        return _with_unit_axis(x), _without_unit_axis
     if x.ndim != rank + 2:
         lengths = "length" if rank == 1 else "height, width"
         raise TapeValueError(
             f"input must have shape (batch, channels, {lengths}), but it has shape {x.shape}."
         )
-    return ops.transpose(x, axes=(*range(1, rank + 2), 0)), True
+    if 1 < len(x) < _SHORTEST_RUN:  # such a batch is better taken as one more length, of a single example
+        swap = (1, 0, *range(2, rank + 2))
+        return _with_unit_axis(ops.transpose(x, axes=swap)), lambda y: ops.transpose(
+            _without_unit_axis(y), axes=swap
+        )
+    return ops.transpose(x, axes=(*range(1, rank + 2), 0)), lambda y: ops.transpose(
+        y, axes=(rank + 1, *range(rank + 1))
+    )
 
 
-def batch_first(y: Array, batched: bool) -> Array:
-    if not batched:
-        return ops.reshape(y, shape=y.shape[:-1])
-    return ops.transpose(y, axes=(y.ndim - 1, *range(y.ndim - 1)))
+def _with_unit_axis(x: Array) -> Array:
+    return ops.reshape(x, shape=(*x.shape, 1))
+
+
+def _without_unit_axis(x: Array) -> Array:
+    return ops.reshape(x, shape=x.shape[:-1])
 
 
 def padded(x: Array, axes: Sequence[Axis], fill: Any) -> Array:
     """``x`` with its padding, and with its memory in the order of its axes."""
-    if any(axis.count < 1 for axis in axes):
-        raise TapeValueError(
-            f"The window, {tuple(a.padded - a.slack for a in axes)}, is larger than the padded input, "
-            f"{tuple(a.padded for a in axes)}. Add padding or use a smaller kernel."
-        )
+    for axis in axes:
+        if axis.count < 1:
+            raise TapeValueError(
+                f"A window that spans {axis.padded - axis.slack} elements is larger than the padded input, "
+                f"which has {axis.padded}. Add padding or use a smaller kernel."
+            )
     if all(axis.padded == axis.length for axis in axes):
         return ops.reshape(ops.reshape(x, shape=(x.size,)), shape=x.shape)
     border = ops.broadcast_to(np.array(fill, x.dtype), shape=(len(x), *(a.padded for a in axes), x.shape[-1]))

@@ -29,17 +29,22 @@ def relu(input: Array) -> Array:
     return ops.where(x <= 0, 0, x)
 
 
+def _halves(x: Array) -> tuple[Array, Array]:
+    """The positive part and the rest. Selecting against zero is much faster than between two arrays."""
+    positive = x > 0
+    return ops.where(positive, x, 0), ops.where(positive, 0, x)
+
+
 def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
     """``input`` where it is positive, and ``negative_slope * input`` elsewhere."""
-    x = array(input)
-    return ops.where(x > 0, x, x * negative_slope)
+    above, below = _halves(array(input))
+    return above + negative_slope * below
 
 
 def elu(input: Array, alpha: float = 1.0) -> Array:
     """``input`` where it is positive, and ``alpha * (exp(input) - 1)`` elsewhere."""
-    x = array(input)
-    positive = x > 0
-    return ops.where(positive, x, alpha * np.expm1(ops.where(positive, 0, x)))
+    above, below = _halves(array(input))
+    return above + alpha * np.expm1(below)
 
 
 def tanh(input: Array) -> Array:
@@ -54,7 +59,7 @@ def sigmoid(input: Array) -> Array:
 
 def logsigmoid(input: Array) -> Array:
     """``log(sigmoid(input))``."""
-    return -np.logaddexp(-array(input), 0)
+    return -_SOFTPLUS(-array(input))
 
 
 def silu(input: Array) -> Array:
@@ -67,7 +72,22 @@ def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
     """``log(1 + exp(beta * input)) / beta``, or ``input`` itself where ``beta * input > threshold``."""
     x = array(input)
     scaled = x * beta
-    return ops.where(scaled > threshold, x, np.logaddexp(scaled, 0) / beta)
+    straight = scaled > threshold
+    return ops.where(straight, x, 0) + ops.where(straight, 0, _SOFTPLUS(scaled) / beta)
+
+
+def _softplus_forward(x: Array) -> tuple[Array, Array]:
+    y = np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))  # logaddexp has no vector loop
+    return y, y
+
+
+_SOFTPLUS = Fused(
+    "softplus",
+    lambda x: (np.logaddexp(x, 0),),
+    lambda g, _, x, y: (g * -np.expm1(-y),),
+    _softplus_forward,
+    elementwise=True,
+)
 
 
 def gelu(input: Array, approximate: str = "none") -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from tape.errors import TapeValueError
 from tape.nn._checks import array, shaped
 from tape.nn._fusing import Fused
-from tape.nn._windows import Axis, Sizes, axes_of, batch_first, batch_last, padded, per_axis, taps, windows
+from tape.nn._windows import Axis, Sizes, axes_of, batch_last, padded, per_axis, taps, windows
 from tape.tensors import Array
 
 _BAND_BYTES = 2**22  # an eager convolution never holds all of its patches, which are many times its input
@@ -18,7 +18,7 @@ _BAND_BYTES = 2**22  # an eager convolution never holds all of its patches, whic
 def _convolve(
     rank: int, input: Array, weight: Array, bias: Array, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Array:
-    (x, batched), weight = batch_last(input, rank), array(weight)
+    (x, back), weight = batch_last(input, rank), array(weight)
     (groups,) = per_axis(groups, 1, "groups")
     if weight.ndim != rank + 2 or weight.shape[1] * groups != len(x) or len(weight) % groups:
         raise TapeValueError(
@@ -26,9 +26,9 @@ def _convolve(
             f"in_channels / groups, *kernel_size), with {rank + 2} axes and groups dividing out_channels, "
             f"but it has shape {weight.shape}."
         )
-    axes = axes_of(x.shape[1:-1], weight.shape[2:], stride, padding, dilation)
+    axes = axes_of(x, rank, weight.shape[2:], stride, padding, dilation)
     bias = bias if bias is None else shaped(bias, weight.shape[:1], "bias")
-    return batch_first(_CONVOLVE(padded(x, axes, 0), weight, bias, axes=axes, groups=groups), batched)
+    return back(_CONVOLVE(padded(x, axes, 0), weight, bias, axes=axes, groups=groups))
 
 
 def _product(x: Array, weight: Array, bias: Array, axes: Sequence[Axis], groups: int) -> tuple[Array]:
@@ -76,12 +76,16 @@ def _backward(
     g = np.ascontiguousarray(g)
     filters = weight.reshape(groups, len(weight) // groups, -1)
     by_x, by_filters = np.zeros(x.shape, x.dtype) if needed[0] else None, np.zeros_like(filters)
+    product = np.multiply if groups == len(weight) else np.matmul  # BLAS is not used for outer products
     for rows, read, band in _bands(x, axes):
         part = g[:, rows].reshape(*filters.shape[:2], -1)
         if needed[1]:
             by_filters += (_patches(x[:, read], band, groups) @ part.mT).mT  # BLAS prefers it tall
         if by_x is not None:
-            by_patches, target = (filters.mT @ part).reshape(len(x), -1, *g[:, rows].shape[1:]), by_x[:, read]
+            by_patches, target = (
+                product(filters.mT, part).reshape(len(x), -1, *g[:, rows].shape[1:]),
+                by_x[:, read],
+            )
             for place, index in enumerate(taps(band)):
                 target[index] += by_patches[:, place]
     by_bias = np.einsum("ij->i", g.reshape(len(g), -1)) if needed[2] else None

@@ -10,12 +10,12 @@ from tape import ops
 from tape.errors import TapeValueError
 from tape.gradients.partials import Masked, select
 from tape.nn._fusing import Fused
-from tape.nn._windows import Axis, Sizes, axes_of, batch_first, batch_last, padded, taps, windows
+from tape.nn._windows import Axis, Sizes, axes_of, batch_last, padded, taps, windows
 from tape.tensors import Array, is_inexact
 
 
-def _pool_axes(x: Array, size: Any, stride: Any, padding: Any, dilation: Any) -> list[Axis]:
-    axes = axes_of(x.shape[1:-1], size, size if stride is None else stride, padding, dilation)
+def _pool_axes(x: Array, rank: int, size: Any, stride: Any, padding: Any, dilation: Any) -> list[Axis]:
+    axes = axes_of(x, rank, size, size if stride is None else stride, padding, dilation)
     if any(axis.after > axis.size // 2 for axis in axes):
         raise TapeValueError(
             f"padding must be at most half of kernel_size, but they are {padding} and {size}."
@@ -31,12 +31,14 @@ def _is_global(axes: Sequence[Axis]) -> bool:
 def _max_pool(
     rank: int, input: Array, size: Any, stride: Any, padding: Any, dilation: Any, ceil: bool
 ) -> Array:
-    x, batched = batch_last(input, rank)
-    axes = [axis.rounded_up() if ceil else axis for axis in _pool_axes(x, size, stride, padding, dilation)]
-    if _is_global(axes):
-        return batch_first(ops.max(x, axis=tuple(range(1, rank + 1)), keepdims=True), batched)
+    x, back = batch_last(input, rank)
+    axes = [
+        axis.rounded_up() if ceil else axis for axis in _pool_axes(x, rank, size, stride, padding, dilation)
+    ]
+    if _is_global(axes[-rank:]):
+        return back(ops.max(x, axis=tuple(range(x.ndim - 1 - rank, x.ndim - 1)), keepdims=True))
     lowest = -np.inf if is_inexact(x.dtype) else False if x.dtype == bool else np.iinfo(x.dtype).min
-    return batch_first(_LARGEST(padded(x, axes, lowest), axes=axes), batched)
+    return back(_LARGEST(padded(x, axes, lowest), axes=axes))
 
 
 def _largest(x: Array, axes: Sequence[Axis]) -> tuple[Array]:
@@ -74,17 +76,17 @@ _LARGEST = Fused("max_pool", _largest, _largest_backward, _largest_forward)
 def _avg_pool(
     rank: int, input: Array, size: Any, stride: Any, padding: Any, ceil: bool, count_pad: bool
 ) -> Array:
-    x, batched = batch_last(input, rank)
-    given = _pool_axes(x, size, stride, padding, 1)
-    if _is_global(given):
-        return batch_first(x.mean(tuple(range(1, rank + 1)), keepdims=True), batched)
+    x, back = batch_last(input, rank)
+    given = _pool_axes(x, rank, size, stride, padding, 1)
+    if _is_global(given[-rank:]):
+        return back(x.mean(tuple(range(x.ndim - 1 - rank, x.ndim - 1)), keepdims=True))
     axes = [axis.rounded_up() if ceil else axis for axis in given]
     total = ops.sum(windows(padded(x, axes, 0), axes, 0), axis=(0,), keepdims=False)
     ranges = [(0, a.padded) if count_pad else (a.before, a.before + a.length) for a in given]
     counts: Array = math.prod(np.ix_(*(axis.overlap(*span) for axis, span in zip(axes, ranges))))
     if counts.min() == counts.max():
-        return batch_first(total / int(counts.max()), batched)
-    return batch_first(total / counts[..., None].astype(total.dtype), batched)
+        return back(total / int(counts.max()))
+    return back(total / counts[..., None].astype(total.dtype))
 
 
 def max_pool1d(

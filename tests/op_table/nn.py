@@ -97,9 +97,22 @@ ROWS = [
         "conv2d_valid",
         nn.conv2d,
         conv,
-        values(2, 2, 3, 3),
+        values(8, 2, 3, 3),
         values(3, 2, 2, 1),
         edges=[(values(0, 2, 3, 3), values(3, 2, 2, 1))],
+    ),
+    row(
+        "conv2d_depthwise",
+        lambda x, w: nn.conv2d(x, w, groups=2),
+        lambda x, w: conv(x, w, groups=2),
+        values(1, 2, 3, 3),
+        values(2, 1, 2, 2),
+    ),
+    row(
+        "pool_global",
+        lambda x: nn.max_pool2d(x, (2, 3)) + nn.avg_pool2d(x, (2, 3)),
+        lambda x: (x.max((2, 3)) + x.mean((2, 3)))[..., None, None],
+        values(2, 2, 2, 3),
     ),
     row(
         "conv1d_same",
@@ -117,8 +130,8 @@ ROWS = [
     row(
         "max_pool1d",
         lambda x: nn.max_pool1d(x, 2),
-        lambda x: x.reshape(2, 2, 2, 2).max(-1),
-        values(2, 2, 4),
+        lambda x: x.reshape(-1, 2, 2, 2).max(-1),
+        values(8, 2, 4),
         edges=[(np.arange(16).reshape(2, 2, 4),)],
     ),
     row(

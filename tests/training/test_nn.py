@@ -152,10 +152,10 @@ def test_float32_gelu_is_accurate_to_rounding():
 
 def test_a_convolution_in_bands_equals_the_whole(monkeypatch):
     rng = np.random.default_rng(0)
-    arrays = rng.normal(size=(2, 4, 11, 5)), rng.normal(size=(6, 2, 3, 2))
+    arrays = rng.normal(size=(8, 4, 11, 5)), rng.normal(size=(6, 2, 3, 2))
     f = tape.value_and_grad(lambda a: np.sum(nn.conv2d(*a, None, (2, 1), 1, (2, 1), groups=2) ** 2))
     whole = f(arrays)
-    monkeypatch.setattr("tape.nn.convolution._BAND_BYTES", 5000)
+    monkeypatch.setattr("tape.nn.convolution._BAND_BYTES", 20_000)
     value, gradients = f(arrays)
     assert_same([value, *gradients], [whole[0], *whole[1]])
 
