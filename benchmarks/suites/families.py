@@ -2,7 +2,7 @@
 
 from functools import partial
 
-import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.suite import Suite, normal
 
@@ -10,13 +10,9 @@ suite = Suite(engines=["tape", "torch"])
 SIDES = {"small": 32, "large": 1000}
 
 
-def windows(xp, x):
-    return np.lib.stride_tricks.sliding_window_view(x, 5, axis=1)
-
-
-def scatter_by_assignment(xp, x, rows):
+def scatter_by_assignment(xp, x, i):
     y = x * 2
-    y[rows[::2], 1:] = 0
+    y[i[0, ::2], 1:] = 0
     y[1:] += x[:-1]
     return y
 
@@ -25,7 +21,7 @@ def cube(x):
     return x.reshape(8, len(x) // 8, -1)
 
 
-# Each takes the namespace, a square matrix, and random row numbers. A pair has PyTorch's spelling second.
+# Each takes the namespace, a square matrix, and one of random positions. A pair has PyTorch's spelling second.
 FAMILIES = {
     "exp_log": lambda xp, x, i: xp.log1p(xp.exp(x)),
     "trigonometry": lambda xp, x, i: xp.arctan(x) * xp.sin(x),
@@ -46,9 +42,9 @@ FAMILIES = {
     "median": (lambda xp, x, i: xp.median(x[:, 1:], axis=1), lambda xp, x, i: xp.median(x[:, 1:], 1).values),
     "quantile": lambda xp, x, i: xp.quantile(x, 0.3, 1),
     "slices": lambda xp, x, i: x[1:, 1:] - x[:-1, :-1],
-    "gather_rows": lambda xp, x, i: x[i],
-    "gather_elements": lambda xp, x, i: x[i[:, None], i],
-    "take_along_axis": lambda xp, x, i: xp.take_along_axis(x, (i[:, None] + i) % len(i), 1),
+    "gather_rows": lambda xp, x, i: x[i[0]],
+    "gather_elements": lambda xp, x, i: x[i, i.T],
+    "take_along_axis": lambda xp, x, i: xp.take_along_axis(x, i, 1),
     "mask": lambda xp, x, i: x[x > 0],
     "assignment": scatter_by_assignment,
     "join": lambda xp, x, i: xp.concatenate([x, xp.roll(x, 1, 1)], axis=1),
@@ -57,7 +53,7 @@ FAMILIES = {
         lambda xp, x, i: xp.pad(x, 2, "reflect"),
         lambda xp, x, i: xp.torch.nn.functional.pad(x[None], (2, 2, 2, 2), "reflect")[0],
     ),
-    "windows": (lambda xp, x, i: windows(xp, x), lambda xp, x, i: x.unfold(1, 5, 1)),
+    "windows": (lambda xp, x, i: sliding_window_view(x, 5, axis=1), lambda xp, x, i: x.unfold(1, 5, 1)),
     "diff": lambda xp, x, i: xp.diff(x, 2),
     "triangle": lambda xp, x, i: xp.tril(x) + xp.trace(x),
     "convolve": (
@@ -77,7 +73,7 @@ def objective(versions, xp, x, i, *, library):
 
 
 def inputs(side, rng):
-    return normal(rng, side, side), rng.integers(side, size=side)
+    return normal(rng, side, side), rng.integers(side, size=(side, side))
 
 
 for name, versions in FAMILIES.items():

@@ -11,6 +11,7 @@ from tape.gradients.partials import Masked, Negated, cast, conjugate
 from tape.gradients.rules import define
 from tape.tensors import Array
 
+_hypot = ops.UFUNCS[np.hypot]
 _LN2, _LN10 = math.log(2), math.log(10)
 
 _op: Any
@@ -77,7 +78,7 @@ define(np.sinh, lambda g, x: g * np.cosh(x))
 define(np.cosh, lambda g, x: g * np.sinh(x))
 define(np.tanh, lambda g, x: g * _sech_squared(x))
 define(ops.tanh_slope, lambda g, x, out: -2 * g * out * np.tanh(x))
-define(np.arcsinh, lambda g, x: _arcsin(g, x * 1j) if x.dtype.kind == "c" else g / np.hypot(x, 1))
+define(np.arcsinh, lambda g, x: _arcsin(g, x * 1j) if x.dtype.kind == "c" else g / _hypot(x, 1))
 define(np.arccosh, lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 define(np.arctanh, _arctanh)
 
@@ -93,7 +94,7 @@ def _cosine(side: Array, radius: Array) -> Array:
 
 def _turn(side: Array, other: Array) -> Array:
     """``side / (side**2 + other**2)``, without the squares, which overflow and underflow."""
-    radius = _off_origin(np.hypot(side, other))
+    radius = _off_origin(_hypot(side, other))
     return _cosine(side, radius) / radius
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from tape import ops
 from tape.gradients.partials import Masked, cast
 from tape.gradients.rules import define, define_joint, with_reduced_axes
-from tape.ops.products import product_of_others, recurrence
+from tape.ops.products import product_of_others, quick_cumsum, recurrence
 from tape.tensors import Array
 
 
@@ -43,18 +43,20 @@ def _shifted(x: Array, axis: int, first: int) -> Array:
     return ops.concatenate(start, _part(x, axis, -1), axis=axis)
 
 
-def _from_the_end(factor: Array, term: Array, axis: int) -> Array:
+def _from_the_end(factor: Array, term: Array, *weights: Array, axis: int) -> Array:
     """The transpose of ``recurrence``."""
-    return _reversed(recurrence(_reversed(factor, axis), _reversed(term, axis), axis=axis), axis)
+    return _reversed(recurrence(*(_reversed(x, axis) for x in (factor, term, *weights)), axis=axis), axis)
 
 
 def _cumprod(g: Array, x: Array, out: Array, axis: int) -> Array:
-    return _from_the_end(_part(x, axis, 1, None), g, axis) * _shifted(out, axis, 1)
+    return _from_the_end(_part(x, axis, 1, None), g, out, axis=axis) * _shifted(out, axis, 1)
 
 
 def _recurrence(g: Array, factor: Array, out: Array, needed: list[bool], axis: int) -> list[Array]:
-    by_term = _from_the_end(factor, g, axis)
-    return [_part(by_term, axis, 1, None) * _part(out, axis, -1) if needed[0] else None, by_term]
+    by_term = _from_the_end(factor, g, axis=axis)
+    return [_part(by_term, axis, 1, None) * _part(out, axis, -1) if needed[0] else None, by_term, None][
+        : len(needed)
+    ]
 
 
 def _product_of_others(g: Array, x: Array, axis: int) -> Array:
@@ -73,7 +75,7 @@ define(ops.sum, lambda g: g)
 define(ops.prod, _prod)
 define(ops.max, lambda g, x, out, axis: _shared_by(g, x < with_reduced_axes(out, x.shape, axis), axis))
 define(ops.min, lambda g, x, out, axis: _shared_by(g, x > with_reduced_axes(out, x.shape, axis), axis))
-define(ops.cumsum, lambda g, axis: _reversed(ops.cumsum(_reversed(g, axis), axis=axis), axis))
+define(ops.cumsum, lambda g, axis: _reversed(quick_cumsum(_reversed(g, axis), axis=axis), axis))
 define(ops.cumprod, _cumprod)
 define(product_of_others, _product_of_others)  # the total is only a shortcut, and gets nothing
 define_joint(recurrence, _recurrence)

@@ -1,6 +1,7 @@
 """``pad``, in all its modes."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ def _pairs(x: Any, ndim: int) -> Any:
 
 
 def _widths(pad_width: Any, ndim: int) -> list[Widths]:
+    if type(pad_width) is int and pad_width >= 0:
+        return [(pad_width, pad_width)] * ndim
     if isinstance(pad_width, dict):
         given: list[Any] = [(0, 0)] * ndim
         for axis, width in pad_width.items():
@@ -61,10 +64,21 @@ def _statistics(x: Array, axis: int, widths: Widths, lengths: Any, function: Any
     return [_slab(x, axis, np.round(v) if x.dtype.kind in "iu" else v, w) for v, w in zip(values, widths)]
 
 
+@lru_cache(maxsize=256)
+def _sources(length: int, widths: Widths, mode: Any) -> list[Any]:
+    """The positions that each side copies: a slice where possible, as its gradient is much cheaper."""
+    positions = np.pad(np.arange(length), widths, mode)
+    sources: list[Any] = []
+    for side in positions[: widths[0]], positions[len(positions) - widths[1] :]:
+        step = -1 if len(side) > 1 and side[1] < side[0] else 1
+        stop = int(side[-1]) + step if len(side) else 0
+        run = slice(stop - step * len(side), stop if stop >= 0 else None, step)
+        sources.append(run if np.all(np.diff(side) == step) else side)
+    return sources
+
+
 def _copies(x: Array, axis: int, widths: Widths, mode: Any) -> list[Array]:
-    positions = np.pad(np.arange(x.shape[axis]), widths, mode)
-    ends = positions[: widths[0]], positions[len(positions) - widths[1] :]
-    return [getitem(x, along(axis, end)) for end in ends]
+    return [getitem(x, along(axis, source)) for source in _sources(x.shape[axis], widths, mode)]
 
 
 def _odd_reflections(x: Array, axis: int, widths: Widths, mode: Any) -> list[Array]:

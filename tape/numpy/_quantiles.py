@@ -1,19 +1,21 @@
 """Medians and quantiles. Elements that tie for a rank share its gradient evenly."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tape import ops
+from tape.backends.numpy_kernels import reduced_shape
 from tape.dispatch import as_operand
 from tape.errors import TapeTypeError, TapeValueError
 from tape.numpy._arguments import as_array, as_dtype, as_inexact, axes_of, common_dtype, reject
 from tape.numpy._products import arranged
 from tape.numpy._protocols import deliver, implements
 from tape.numpy._reductions import weights_for
-from tape.numpy._sorting import argpartition, argsort, gathered, shared_among_ties
+from tape.numpy._sorting import argsort, gathered, shared_among_ties
 from tape.tensors import Array
 
 # Hyndman and Fan's two parameters.
@@ -62,14 +64,31 @@ def _as_rows(a: Array, axes: tuple[int, ...]) -> Array:
 
 def _at_ranks(rows: Array, ranks: Array) -> Array:
     """The values that sorting would put at ``ranks``, which has one row in all or one for each row."""
-    values = ops.stop_gradient(rows)
-    if rows.dtype.kind == "f" and isinstance(ranks, np.ndarray) and ranks.shape in ((1, 1), (1, 2)):
-        # Selecting takes linear time. The value at a rank is the largest of those that do not exceed it.
-        found = gathered(values, argpartition(values, ranks[0])[:, ranks[0]], 1)
-        below = ops.where(values[:, None] > found[..., None], -np.inf, rows[:, None])
-        return np.max(below, -1)
-    ordered = gathered(rows, argsort(values), 1)
-    return gathered(shared_among_ties(ordered), ranks, 1)
+    return gathered(shared_among_ties(gathered(rows, argsort(rows), 1)), ranks, 1)
+
+
+def _at_known_ranks(a: Array, axes: tuple[int, ...], keepdims: bool, ranks: Iterable[int]) -> list[Array]:
+    """The quick way for floats: the value at a rank is the largest of those that do not exceed it."""
+    ordered, shape = ops.sort(_as_rows(a, axes), axis=1), reduced_shape(a.shape, axes, True)
+    limits = [arranged(ops.getitem(ordered, index=(slice(None), slice(r, r + 1))), (), shape) for r in ranks]
+    return [ops.max(ops.where(a > limit, -np.inf, a), axis=axes, keepdims=bool(keepdims)) for limit in limits]
+
+
+@lru_cache(maxsize=256)
+def _known_place(method: str, count: int, level: float) -> tuple[int, float]:
+    """The rank below one quantile, and the fraction of the way to the next."""
+    rank, fraction = divmod(min(max(float(_place(method, count, level)), 0), count - 1), 1)
+    return int(rank), fraction
+
+
+def _one_quantile(a: Array, level: float, axis: Any, method: str, keepdims: bool) -> Array:
+    axes = axes_of(axis, a.ndim)
+    rank, fraction = _known_place(method, math.prod(a.shape[i] for i in axes), level)
+    low, *high = _at_known_ranks(a, axes, keepdims, range(rank, rank + 1 + (fraction > 0)))
+    if not high:
+        return low
+    # Equal neighbours must give exactly their value, and halves do even if the gap overflows.
+    return low * 0.5 + high[0] * 0.5 if fraction == 0.5 else low + (high[0] - low) * fraction
 
 
 def _weighted_ranks(rows: Array, weights: Array, q: Array, skip_nan: bool) -> Array:
@@ -114,6 +133,9 @@ def _quantile_function(scale: int, skip_nan: bool) -> Callable[..., Array]:
             raise TapeTypeError("Quantiles are of real values.")
         if weights is not None and method != "inverted_cdf":
             raise TapeValueError("Only the method 'inverted_cdf' takes weights.")
+        plain = a.dtype.kind == "f" and a.size and weights is None and not skip_nan
+        if plain and type(q) in (int, float) and 0 <= q <= scale:
+            return deliver(_one_quantile(a, q / scale, axis, method, keepdims), out)
         levels = as_dtype(as_array(q), float).reshape(1, -1) / scale
         reject(~((levels >= 0) & (levels <= 1)), f"q must be from 0 to {scale}.")
 
@@ -134,14 +156,15 @@ def _quantile_function(scale: int, skip_nan: bool) -> Callable[..., Array]:
 
 def _median_function(skip_nan: bool) -> Callable[..., Array]:
     def middle(rows: Array, counts: Array) -> Array:
-        if not skip_nan and rows.shape[1] % 2:
-            return _at_ranks(rows, counts // 2)
         return np.mean(_at_ranks(rows, np.concatenate([(counts - 1) // 2, counts // 2], 1)), 1, keepdims=True)
 
     def median(
         a: Any, axis: Any = None, out: Array = None, overwrite_input: bool = False, keepdims: bool = False
     ) -> Array:
-        return deliver(_reduced(as_inexact(a), axis, keepdims, skip_nan, (), middle), out)
+        a = as_inexact(a)
+        if a.dtype.kind == "f" and a.size and not skip_nan:
+            return deliver(_one_quantile(a, 0.5, axis, "linear", keepdims), out)
+        return deliver(_reduced(a, axis, keepdims, skip_nan, (), middle), out)
 
     return median
 

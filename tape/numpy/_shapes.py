@@ -110,10 +110,15 @@ def matrix_transpose(x: Array, /) -> Array:
     return swapaxes(x, -1, -2)
 
 
+@lru_cache(maxsize=1024)
+def _permutation_by(function: Any, ndim: int, *args: Any) -> dict[str, Any]:
+    """What NumPy's ``function`` does to an array whose lengths are its axes' numbers."""
+    return {"axes": function(ghost(tuple(range(ndim))), *args).shape}
+
+
 def _permuted_like(function: Any, a: Any, *args: Any) -> Array:
-    """Transpose ``a`` as NumPy's ``function`` does an array whose lengths are its axes' numbers."""
     a = as_array(a)
-    return views.view(ops.transpose, a, {"axes": function(ghost(tuple(range(a.ndim))), *args).shape})
+    return views.view(ops.transpose, a, _permutation_by(function, a.ndim, *args))
 
 
 @implements(np.moveaxis)
@@ -214,7 +219,7 @@ def _windows(x: Array, window: int, axis: int) -> Array:
     count = x.shape[axis] - window + 1
     if 0 < window <= _FEW_SLICES:  # the gradient of a slice is much cheaper than that of a gather
         parts = [ops.getitem(x, index=along(axis, slice(i, i + count))) for i in range(window)]
-        return np.moveaxis(ops.stack(*parts, axis=0), 0, -1)
+        return ops.transpose(ops.stack(*parts, axis=0), axes=(*range(1, x.ndim + 1), 0))
     return np.moveaxis(getitem(x, along(axis, np.arange(count)[:, None] + np.arange(window))), axis + 1, -1)
 
 
@@ -223,8 +228,11 @@ def sliding_window_view(
     x: Array, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Array:
     x, windows = as_array(x), shape_of(window_shape)
-    np.lib.stride_tricks.sliding_window_view(np.broadcast_to(0, x.shape), windows, axis)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    if len(windows) != len(axes):
+        raise TapeValueError(f"window_shape {windows} must have a length for each of {len(axes)} axes.")
     for window, each in zip(windows, axes):
+        if not 0 <= window <= x.shape[each]:
+            raise TapeValueError(f"A window of {window} does not fit an axis of length {x.shape[each]}.")
         x = views.view(_windows, x, {"window": window, "axis": each}, writeable)
     return x

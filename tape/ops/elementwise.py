@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import numpy_kernels
+from tape.backends import eager_kernels, numpy_kernels
 from tape.dispatch import Family, Op
 
 UFUNCS: dict[np.ufunc, Op] = {}
@@ -40,23 +40,13 @@ UFUNCS[np.subtract].eager = operator.sub
 UFUNCS[np.multiply].eager = operator.mul
 UFUNCS[np.divide].eager = operator.truediv
 UFUNCS[np.negative].eager = operator.neg
+UFUNCS[np.hypot].eager = UFUNCS[np.hypot].plain = eager_kernels.hypot
+UFUNCS[np.logaddexp].eager = eager_kernels.logaddexp
 
 where = Op("where", numpy_kernels.where, Family.ELEMENTWISE, "condition x y", linear=True)
-
-
-def _patch(condition: Any, x: Any, y: Any) -> Any:
-    if np.count_nonzero(condition) or not hasattr(y, "dtype") or np.result_type(x, y) != y.dtype:
-        return np.where(condition, x, y)
-    return (
-        y
-        if np.shape(condition) == y.shape
-        else numpy_kernels.broadcast_to(y, np.broadcast(condition, y).shape)
-    )
-
-
 # `where` for the rare points at which a formula fails. With none, it passes y on. x has no larger shape.
 patch = Op("where", where.kernel, Family.ELEMENTWISE, "condition x y", linear=True)
-patch.eager = patch.plain = _patch
+patch.eager = patch.plain = eager_kernels.patch
 astype = Op("astype", numpy_kernels.astype, Family.ELEMENTWISE, linear=True)
 real = Op("real", np.real, Family.ELEMENTWISE, linear=True)
 imag = Op("imag", np.imag, Family.ELEMENTWISE, linear=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import numpy_kernels
+from tape.backends import eager_kernels, numpy_kernels
 from tape.dispatch import Family, Op, with_in_place
 
 
@@ -14,7 +14,7 @@ def _update(op_type: str, in_place: Callable[..., Any], discards: bool) -> Op:
     return with_in_place(Op(op_type, pure, Family.MOVE, "x value *arrays", discards=discards), in_place)
 
 
-getitem = Op("getitem", numpy_kernels.getitem, Family.MOVE, "x *arrays", discards=True)
+getitem = Op("getitem", eager_kernels.getitem, Family.MOVE, "x *arrays", discards=True)
 setitem = _update("setitem", numpy_kernels.setitem_in_place, discards=True)
-add_at = _update("add_at", numpy_kernels.add_at_in_place, discards=False)
+add_at = _update("add_at", eager_kernels.add_at_in_place, discards=False)
 nonzero = Op("nonzero", lambda x: np.flatnonzero(x), constant=True)  # positions in the flattened input

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from tape.dispatch import Op
+from tape.backends.eager_kernels import cumsum_in_blocks
+from tape.dispatch import Family, Op
+from tape.ops.reductions import cumsum
 
 
 def _can_divide(products: Any) -> bool:
-    """Whether ``products`` met no zero, overflow or underflow."""
-    size, limits = abs(products), np.finfo(products.dtype)
-    return bool(size.size and limits.tiny <= size.min() and size.max() <= limits.max)
+    """Whether ``products`` are far enough from zero and from overflow to leave room for another factor."""
+    size, limit = abs(products), np.finfo(products.dtype).max ** 0.25
+    return bool(size.size and size.min() >= 1 / limit and size.max() <= limit)
 
 
 def _product_of_others(x: Any, total: Any, axis: int) -> Any:
@@ -23,20 +25,16 @@ def _product_of_others(x: Any, total: Any, axis: int) -> Any:
     return result.swapaxes(0, axis)
 
 
-def _recurrence(factor: Any, term: Any, axis: int) -> Any:
-    factor, term = factor.swapaxes(0, axis), term.swapaxes(0, axis)
+def _recurrence(factor: Any, term: Any, *weights: Any, axis: int) -> Any:
+    if weights and _can_divide(weights[0]):
+        with np.errstate(all="ignore"):
+            weighted = term * weights[0]
+            total = cumsum_in_blocks(weighted, axis)
+            if np.isfinite(total.take(-1, axis)).all():
+                return np.divide(total, weights[0], weighted)
     result = term.astype(np.promote_types(factor.dtype, term.dtype))
-    scale = factor.cumprod(0)
-    with np.errstate(all="ignore"):
-        if _can_divide(scale * scale):  # squared, to leave room for the terms
-            quick = (term[1:] / scale).cumsum(0)
-            quick += term[:1]
-            quick *= scale
-            if np.isfinite(quick).all():
-                result[1:] = quick
-                return result.swapaxes(0, axis)
-    _solve_by_pairs(factor, result)
-    return result.swapaxes(0, axis)
+    _solve_by_pairs(factor.swapaxes(0, axis), result.swapaxes(0, axis))
+    return result
 
 
 def _solve_by_pairs(factor: Any, total: Any) -> None:
@@ -50,4 +48,9 @@ def _solve_by_pairs(factor: Any, total: Any) -> None:
 # total is the product of x along the axis, which it keeps.
 product_of_others = Op("product_of_others", _product_of_others, inputs="x total")
 # out[0] = term[0] and out[i + 1] = factor[i] * out[i] + term[i + 1], so factor is one shorter along the axis.
-recurrence = Op("recurrence", _recurrence, inputs="factor term")
+# Any weights are a shortcut: they must obey weights[i] = factor[i] * weights[i + 1].
+recurrence = Op("recurrence", _recurrence, inputs="factor term *weights")
+
+# cumsum for gradients, which need not round as NumPy does.
+quick_cumsum = Op("cumsum", cumsum.kernel, Family.LINEAR)
+quick_cumsum.eager = quick_cumsum.plain = cumsum_in_blocks

@@ -24,6 +24,7 @@ def _searchsorted(a: Any, v: Any, side: Any) -> Any:
     return result
 
 
+sort = Op("sort", lambda x, axis: np.sort(x, axis), constant=True)  # the values alone, with no gradient
 argsort = Op("argsort", _argsort, constant=True)
 argpartition = Op("argpartition", lambda x, kth, axis: x.argpartition(kth, axis), constant=True)
 searchsorted = Op("searchsorted", _searchsorted, inputs="a v", constant=True, core_dims=(1, 0))
