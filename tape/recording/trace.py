@@ -84,10 +84,10 @@ class Trace:
         """The key of the value at each node."""
         return dict(zip(self.nodes.values(), self.nodes))
 
-    def largest(self) -> int:
-        """The bytes of the largest tracked value."""
-        specs = {entry[2:4] for entry in self.entries[1:] if type(entry[2]) is tuple}
-        return max((math.prod(shape) * dtype.itemsize for shape, dtype in specs), default=0)
+    def sizes(self) -> list[int]:
+        """The bytes of each tracked value."""
+        specs = (entry[2:4] for entry in self.entries[1:] if type(entry[2]) is tuple)
+        return [max(1, math.prod(shape) * dtype.itemsize) for shape, dtype in specs]
 
     def release(self) -> None:
         """Free every saved value."""

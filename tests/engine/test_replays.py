@@ -1,4 +1,4 @@
-"""A backward pass that recurs is written out. Nobody may be able to tell, except by the clock."""
+"""A backward pass that recurs is written out. Its results must not change."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import tape
 from tape.recording import replays
 from tests.op_table import values
-from tests.support import directional, inner
+from tests.support import assert_same, directional, inner
 
 
 def written(x):
@@ -33,8 +33,8 @@ def forget(monkeypatch):
     monkeypatch.setattr(replays, "_known", {})
 
 
-def replayed():
-    return any(known.replay for known in replays._known.values())
+def replayed(native=False):
+    return any(known.replays.get(native) for known in replays._known.values())
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -51,6 +51,20 @@ def test_a_replay_gives_the_same_bits(name, shape, monkeypatch):
     direction = values(*shape, seed=9) * 1e-3
     (slope,) = directional(PROGRAMS[name], inputs[-1:], [direction])
     assert inner(found[-1:], [direction]) == pytest.approx(slope, rel=1e-4, abs=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_native_code_takes_over_at_the_same_step_of_every_run(name, monkeypatch):
+    gradient, inputs = tape.grad(PROGRAMS[name]), [values(300, 40, low=0.1, seed=seed) for seed in range(12)]
+    expected = [gradient(x) for x in inputs]
+    monkeypatch.setattr(replays, "_known", {})
+    monkeypatch.setattr(replays, "_WORK", 150)
+    first = [gradient(x) for x in inputs]
+    assert replayed(native=True)
+    assert_same(first, expected, rtol=1e-12)
+    replays.start_counting()
+    assert_array_equal([gradient(x) for x in inputs], first)
 
 
 def test_a_replay_notices_other_constants():
@@ -74,7 +88,9 @@ def test_a_replay_never_computes_into_an_array_that_someone_holds():
         assert_array_equal(y, 1)
 
 
-def test_a_replayed_lookup_stays_sparse():
+@pytest.mark.parametrize("work", [1, 50_000])
+def test_a_replayed_lookup_stays_sparse(work, monkeypatch):
+    monkeypatch.setattr(replays, "_WORK", work)
     table = tape.Variable(np.zeros((100, 2)))
     for row in range(6):
         with tape.GradientTape() as t:
@@ -82,4 +98,4 @@ def test_a_replayed_lookup_stays_sparse():
         gradient = t.gradient(loss, table)
         assert type(gradient) is not tape.Tensor
         assert_array_equal(gradient[:, 0], 2 * np.eye(100)[row])
-    assert replayed()
+    assert replayed(native=work == 1)
