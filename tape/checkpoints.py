@@ -53,12 +53,13 @@ def save(path: Location, tree: Any) -> None:
     """
     import safetensors.numpy
 
+    uploads = _is_url(path)
     arrays = {key: _to_array(key, leaf) for key, leaf in _entries(tree).items()}
     metadata = {_VERSION_KEY: str(FORMAT_VERSION)}
     if pairs := [key for key, array in arrays.items() if array.dtype == np.complex128]:
         metadata[_PAIRS_KEY] = json.dumps(pairs)
         arrays.update({key: arrays[key][..., None].view(np.float64) for key in pairs})
-    with (_uploading if _is_url(path) else _replacing)(os.fspath(path)) as draft:
+    with (_uploading if uploads else _replacing)(os.fspath(path)) as draft:
         try:
             safetensors.numpy.save_file(arrays, draft, metadata)
         except safetensors.SafetensorError as error:
@@ -70,7 +71,7 @@ def load(path: Location) -> Arrays:
     import safetensors
 
     try:
-        with _local_copy(os.fspath(path)) as local, safetensors.safe_open(local, "np") as file:
+        with _local_copy(path) as local, safetensors.safe_open(local, "np") as file:
             metadata = file.metadata() or {}
             _check_version(path, metadata.get(_VERSION_KEY, "1"))
             arrays = {key: _read_array(path, file, key) for key in file.keys()}  # noqa: SIM118
@@ -98,7 +99,7 @@ def restore(path: Location, tree: Any, *, prefix: str = "", strict: bool = True)
         prefix: Restore from this part of the file alone, such as ``"model"``.
         strict: With False, the file may hold keys that ``tree`` lacks.
     """
-    entries, stored = _entries(tree, prefix), load(path)
+    stored, entries = load(path), _entries(tree, prefix)
     problems = [f"the file lacks {key!r}" for key in entries if key not in stored]
     if strict:
         inside = (key for key in stored if not prefix or f"{key}.".startswith(f"{prefix}."))
@@ -221,6 +222,8 @@ def _read_array(path: Location, file: Any, key: str) -> Any:
 
 
 def _is_url(path: Location) -> bool:
+    if not isinstance(path, str | os.PathLike):
+        raise TapeTypeError(f"The first argument must be the checkpoint's path, not a {type(path).__name__}.")
     return "://" in os.fspath(path)
 
 
@@ -257,7 +260,10 @@ def _remote(url: str) -> Iterator[tuple[Any, str, Path]]:
         raise TapeValueError(
             f"{url!r} is a URL, which needs fsspec. Install tape-autodiff[remote]."
         ) from None
-    system, path = fsspec.url_to_fs(url)
+    try:
+        system, path = fsspec.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise TapeValueError(f"fsspec cannot open {url!r}: {error}") from None
     with tempfile.TemporaryDirectory() as folder:
         yield system, path, Path(folder, "checkpoint")
 
@@ -279,12 +285,12 @@ def _uploading(url: str) -> Iterator[Path]:
 
 
 @contextmanager
-def _local_copy(path: str) -> Iterator[str]:
+def _local_copy(path: Location) -> Iterator[str]:
     if not _is_url(path):
         if os.path.isdir(path):
-            raise CheckpointError(f"{path!r} is a directory. Name the checkpoint's file.")
-        yield path
+            raise CheckpointError(f"{os.fspath(path)!r} is a directory. Name the checkpoint's file.")
+        yield os.fspath(path)
         return
-    with _remote(path) as (system, remote, local):
+    with _remote(os.fspath(path)) as (system, remote, local):
         system.get_file(remote, str(local))
         yield str(local)

@@ -5,6 +5,7 @@ So ``tape.function`` compiles the update along with the rest of the step, and a 
 """
 
 import math
+import numbers
 from collections.abc import Callable, Iterator, Sequence, ValuesView
 from contextlib import nullcontext
 from typing import Any
@@ -131,7 +132,8 @@ class Optimizer:
             gradient = like(gradient, parameter)
         state = {name: unwrap(variable) for name, variable in kept.items()}
         value = self.update(cast(unwrap(parameter), dtype), cast(unwrap(gradient), dtype), lr, state)
-        return [(parameter, cast(value, parameter.dtype)), *((v, state[name]) for name, v in kept.items())]
+        pairs = [(parameter, value), *((variable, state[name]) for name, variable in kept.items())]
+        return [(variable, cast(value, variable.dtype)) for variable, value in pairs]
 
     def _name(self, root: str, place: int) -> str:
         return nests.leaf_name(root, self._structure, place)
@@ -228,6 +230,10 @@ class SGD(Optimizer):
     def update(self, parameter: Array, gradient: Array, lr: Array, state: dict[str, Array]) -> Array:
         direction = _descent(self, parameter, gradient, self.weight_decay)
         if self.momentum:
+            if len(state) < 1 + bool(self.dampening):
+                raise TapeValueError(
+                    "Momentum and dampening need state. Pass them when you make the optimizer."
+                )
             if self.dampening:  # the first gradient enters whole
                 direction = np.where(state["step"] == 0, direction, (1 - self.dampening) * direction)
                 state["step"] = state["step"] + 1
@@ -392,13 +398,13 @@ def _in_range(name: str, value: float, limit: float = math.inf) -> float:
 
 
 def _check_rate(lr: Any) -> None:
-    if isinstance(lr, Tensor):
-        if lr.shape:
-            raise TapeValueError(f"lr must be one number, but it has shape {lr.shape}.")
-    elif np.ndim(lr) or np.asarray(lr).dtype.kind not in "iuf":
+    kinds: Any = (Tensor, np.ndarray, numbers.Real)
+    if not isinstance(lr, kinds) or np.ndim(lr):
         raise TapeTypeError(f"lr must be a number, not {lr!r}. For a schedule, set opt.lr before each step.")
-    else:
-        _in_range("lr", lr)
+    # Reading a tensor would make its device wait. A compiled function's number has no shape, and is checked.
+    unread = isinstance(lr, Tensor) and hasattr(lr, "shape")
+    if not unread and not 0 <= lr < math.inf:
+        raise TapeValueError(f"lr must be finite and not negative, but it is {lr!r}.")
 
 
 def _raw(x: Array) -> Array:

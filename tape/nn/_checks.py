@@ -8,6 +8,7 @@ import numpy as np
 from tape import ops
 from tape.dispatch import as_operand
 from tape.errors import TapeIndexError, TapeTypeError, TapeValueError
+from tape.gradients.partials import cast
 from tape.graph import Slot
 from tape.tensors import Array
 
@@ -44,6 +45,16 @@ def pick(x: Array, *indices: Array, name: str) -> Array:
         )
     except IndexError:
         raise TapeIndexError(f"{name} holds a value outside the range 0 to {count - 1}.") from None
+
+
+def weak(option: Any) -> Any:
+    """A NumPy scalar, as from ``1 / np.sqrt(n)``, as a Python one, which does not widen float32."""
+    return option.item() if isinstance(option, np.generic) else option
+
+
+def narrowed(y: Array, x: Array) -> Array:
+    """``y`` in the half precision of ``x``, if it has that."""
+    return cast(y, x.dtype) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else y
 
 
 def probability(p: float, name: str) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tape import ops
 from tape.errors import TapeValueError
-from tape.nn._checks import array
+from tape.nn._checks import array, narrowed, weak
 from tape.nn._fusing import Fused, into
 from tape.tensors import Array
 
@@ -38,13 +38,13 @@ def _halves(x: Array) -> tuple[Array, Array]:
 def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
     """``input`` where it is positive, and ``negative_slope * input`` elsewhere."""
     above, below = _halves(array(input))
-    return above + negative_slope * below
+    return above + weak(negative_slope) * below
 
 
 def elu(input: Array, alpha: float = 1.0) -> Array:
     """``input`` where it is positive, and ``alpha * (exp(input) - 1)`` elsewhere."""
     above, below = _halves(array(input))
-    return above + alpha * np.expm1(below)
+    return above + weak(alpha) * np.expm1(below)
 
 
 def tanh(input: Array) -> Array:
@@ -54,7 +54,8 @@ def tanh(input: Array) -> Array:
 
 def sigmoid(input: Array) -> Array:
     """``1 / (1 + exp(-input))``."""
-    return _special().expit(array(input))
+    x = array(input)
+    return narrowed(_special().expit(x), x)
 
 
 def logsigmoid(input: Array) -> Array:
@@ -70,7 +71,7 @@ def silu(input: Array) -> Array:
 
 def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
     """``log(1 + exp(beta * input)) / beta``, or ``input`` itself where ``beta * input > threshold``."""
-    x = array(input)
+    x, beta = array(input), weak(beta)
     scaled = x * beta
     straight = scaled > threshold
     return ops.where(straight, x, 0) + ops.where(straight, 0, _SOFTPLUS(scaled) / beta)
@@ -94,7 +95,8 @@ def gelu(input: Array, approximate: str = "none") -> Array:
     """``input`` times the normal distribution function of it, or with ``"tanh"`` the usual approximation."""
     if approximate not in _GATES:
         raise TapeValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
-    return _GELU(array(input), approximate=approximate)
+    x = array(input)
+    return narrowed(_GELU(x, approximate=approximate), x)
 
 
 # The gate is (1 + tanh(x * P(x**2))) / 2, with these coefficients. The first set is a minimax fit to the

@@ -8,7 +8,7 @@ from tape import ops
 from tape.creation import like
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
-from tape.nn._checks import array, probability
+from tape.nn._checks import array, probability, weak
 from tape.nn._fusing import Fused, into
 from tape.nn.layers import dropout
 from tape.tensors import Array
@@ -51,7 +51,7 @@ def scaled_dot_product_attention(
     kept = None
     if probability(dropout_p, "dropout_p"):
         kept = dropout(like(np.ones(shape, dtype), q), dropout_p, generator=generator)
-    return _ATTEND(q, k, v, bias, kept, scale=q.shape[-1] ** -0.5 if scale is None else scale)
+    return _ATTEND(q, k, v, bias, kept, scale=q.shape[-1] ** -0.5 if scale is None else weak(scale))
 
 
 def _attend(q: Array, k: Array, v: Array, bias: Array, kept: Array, scale: float) -> tuple[Array, ...]:

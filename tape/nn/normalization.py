@@ -9,7 +9,7 @@ import numpy as np
 from tape import ops
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
-from tape.nn._checks import array, shaped
+from tape.nn._checks import array, narrowed, shaped, weak
 from tape.nn._fusing import Fused, into
 from tape.tensors import Array
 
@@ -29,7 +29,7 @@ def _standardize(
         y = y * weight
     if bias is not None:
         y = y + bias if weight is None else into(np.add, y, bias)
-    return _narrowed(y, x), standard, factor
+    return narrowed(y, x), standard, factor
 
 
 def _standardize_forward(*arrays: Array, **options: Any) -> tuple[Array, ...]:
@@ -56,11 +56,6 @@ def _standardize_backward(
 _STANDARDIZE = Fused("standardize", _standardize, _standardize_backward, _standardize_forward)
 
 
-def _narrowed(y: Array, x: Array) -> Array:
-    """``y`` in the half precision of ``x``, if it has that."""
-    return cast(y, x.dtype) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else y
-
-
 def layer_norm(
     input: Array,
     normalized_shape: int | Sequence[int],
@@ -80,7 +75,7 @@ def layer_norm(
         raise TapeValueError(f"The shape of input, {x.shape}, must end with normalized_shape, {shape}.")
     weight = weight if weight is None else shaped(weight, shape, "weight")
     bias = bias if bias is None else shaped(bias, shape, "bias")
-    return _STANDARDIZE(x, weight, bias, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=eps)
+    return _STANDARDIZE(x, weight, bias, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=weak(eps))
 
 
 def batch_norm(
@@ -113,12 +108,12 @@ def batch_norm(
             raise TapeValueError(f"Training needs more than one value per channel, but input is {x.shape}.")
         if running_mean is not None or running_var is not None:
             _track(running_mean, running_var, ops.stop_gradient(x), axes, count, momentum)
-        return _STANDARDIZE(x, scale, shift, axes=axes, eps=eps)
+        return _STANDARDIZE(x, scale, shift, axes=axes, eps=weak(eps))
     if mean is None or variance is None:
         raise TapeValueError("batch_norm needs running_mean and running_var, or training=True.")
-    factor = np.reciprocal(np.sqrt(variance + eps))
+    factor = np.reciprocal(np.sqrt(variance + weak(eps)))
     y = (x - mean) * (factor if scale is None else factor * scale)
-    return _narrowed(y if shift is None else y + shift, x)
+    return narrowed(y if shift is None else y + shift, x)
 
 
 def _track(

@@ -190,3 +190,12 @@ def test_writes_after_a_layer_do_not_change_its_gradient():
         total = y.sum()
         x[:], y[:] = 0, 100
     assert t.gradient(total, w).numpy().tolist() == [[1, 3]]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_precision_is_kept_also_with_numpy_scalars_as_options(dtype):
+    x, option = tape.tensor([[1, 2], [4, 3]], dtype), np.float64(0.5)
+    results = [f(x) for f in (nn.gelu, nn.silu, nn.softmax)]
+    results += [f(x, option) for f in (nn.elu, nn.leaky_relu, nn.softplus)]
+    results += [nn.layer_norm(x, 2, eps=option), nn.scaled_dot_product_attention(x, x, x, scale=option)]
+    assert {y.dtype.name for y in results} == {dtype}

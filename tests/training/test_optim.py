@@ -212,3 +212,19 @@ def test_clipping(size, mode):
 def test_clipping_is_differentiable_at_zero():
     gradient = tape.grad(lambda g: np.sum(optim.clip_by_global_norm(g, 1.0)[0]))(np.zeros(2))
     np.testing.assert_array_equal(gradient, [1, 1])
+
+
+def test_a_learning_rate_that_is_an_argument_needs_no_recompiling():
+    w = tape.Variable(0.0)
+    opt = optim.SGD([w])
+
+    @tape.function
+    def step(lr):
+        opt.lr = lr
+        opt.step([1.0])
+
+    for lr in (1.0, 2.0, 4.0, 8.0, 16.0):
+        step(lr)
+    assert (w.item(), step.compile_count) == (-31, 1)
+    with pytest.raises(tape.TapeError, match="lr must"):
+        step(-1.0)
