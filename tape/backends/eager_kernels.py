@@ -1,6 +1,5 @@
 """Faster equals of some kernels, for arrays large enough that NumPy's own loop is the cost."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from tape.backends import numpy_kernels
 from tape.graph import Index, fill_index
 
 _LARGE = 512  # elements; below this, extra calls cost more than they save
+_VERY_LARGE = 8192
 _BLOCK = 16
 
 
@@ -52,45 +52,47 @@ def patch(condition: Any, x: Any, y: Any) -> Any:
     return y if shape == y.shape else numpy_kernels.broadcast_to(y, shape)
 
 
-def cumsum_in_blocks(x: Any, axis: int) -> Any:
-    """``cumsum`` with other rounding. NumPy's waits for each addition; a triangular product does not."""
+def sums_to_the_end(x: Any, axis: int) -> Any:
+    """``cumsum`` from the far end. NumPy's waits for each addition; a triangular product does not."""
     length = x.shape[axis]
-    if x.size < 16 * _LARGE or x.dtype.char not in "fd" or length < _BLOCK or axis != x.ndim - 1:
-        return x.cumsum(axis)
-    padded = np.empty((*x.shape[:-1], -(-length // _BLOCK) * _BLOCK), x.dtype)
-    padded[..., :length], padded[..., length:] = x, 0
-    blocks = padded.reshape(-1, _BLOCK)
-    totals = (blocks @ np.ones(_BLOCK, x.dtype)).reshape(*x.shape[:-1], -1).cumsum(-1)
-    if not np.isfinite(totals[..., -1]).all():  # the triangle's zeros would turn it into NaN
-        return x.cumsum(axis)
-    padded[..., _BLOCK::_BLOCK] += totals[..., :-1]
-    return (blocks @ np.tri(_BLOCK, dtype=x.dtype).T).reshape(padded.shape)[..., :length]
+    if x.size >= _VERY_LARGE and x.dtype.char in "fd" and length >= _BLOCK and axis == x.ndim - 1:
+        padded = np.empty((*x.shape[:-1], -(-length // _BLOCK) * _BLOCK), x.dtype)
+        padded[..., :length], padded[..., length:] = x, 0
+        blocks = padded.reshape(-1, _BLOCK)
+        totals = sums_to_the_end((blocks @ np.ones(_BLOCK, x.dtype)).reshape(*x.shape[:-1], -1), axis)
+        if np.isfinite(totals[..., 0]).all():  # or else the triangle's zeros would turn into NaN
+            padded[..., _BLOCK - 1 : -1 : _BLOCK] += totals[..., 1:]
+            return (blocks @ np.tri(_BLOCK, dtype=x.dtype)).reshape(padded.shape)[..., :length]
+    return flipped(flipped(x, axis).cumsum(axis), axis)
 
 
-def _flattened(x: Any, arrays: Sequence[Any], index: Index) -> tuple[Any, Any] | None:
-    """``x`` with its indexed axes merged, and one index for several: NumPy handles that far faster."""
-    if not 1 < len(arrays) == len(index) <= x.ndim or not x.flags.c_contiguous or not x.size:
+def flipped(x: Any, axis: int) -> Any:
+    return x[(slice(None),) * axis + (slice(None, None, -1),)]
+
+
+def _flattened(x: Any, arrays: Sequence[Any], index: Index) -> Any:
+    """For an array of positions on every axis, the positions in the flat array, which NumPy handles faster."""
+    if not len(arrays) == len(index) == x.ndim or not x.flags.c_contiguous:
         return None
-    if math.prod(array.size for array in arrays) < _LARGE:
-        return None
-    flat = 0
+    flat = None
     for array, length in zip(arrays, x.shape):
-        if array.min() < 0 or array.max() >= length:
+        array = np.asarray(array, np.intp)
+        if not array.size or array.view(np.uintp).max() >= length:  # out of range, or negative
             return None
-        flat = flat * length + array.astype(np.intp, copy=False)
-    return x.reshape(-1, *x.shape[len(arrays) :]), flat
+        flat = array if flat is None else flat * length + array
+    return flat
 
 
 def getitem(x: Any, *arrays: Any, index: Index) -> Any:
     if not arrays:
         return x[index]
-    merged = _flattened(x, arrays, index) if arrays[0].size > 1 else None
-    return x[fill_index(index, arrays)] if merged is None else merged[0].take(merged[1], 0)
+    flat = _flattened(x, arrays, index) if len(arrays) > 1 and np.size(arrays[-1]) >= _VERY_LARGE else None
+    return x[fill_index(index, arrays)] if flat is None else x.reshape(-1)[flat]
 
 
 def add_at_in_place(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
-    merged = _flattened(x, arrays, index) if arrays else None
-    if merged is None:
+    flat = _flattened(x, arrays, index) if arrays and np.size(value) >= _LARGE else None
+    if flat is None or value.shape != flat.shape:
         return numpy_kernels.add_at_in_place(x, value, *arrays, index=index)
-    numpy_kernels.add_at_in_place(merged[0], value, merged[1], index=index[:1])
+    np.add.at(x.reshape(-1), flat.ravel(), value.ravel())
     return x

@@ -30,8 +30,9 @@ def _by_masking(function: Any, plain: Any) -> None:
     @implements(function)
     def version(a: Any, *args: Any, where: Any = True, **options: Any) -> Array:
         a = as_array(a)
+        kept = ~np.isnan(a) if where is True else ~np.isnan(a) & as_mask(where)
         with np.errstate(invalid="ignore"):  # a slice of nothing but NaN gives NaN
-            return FUNCTIONS[plain](a, *args, where=~np.isnan(a) & as_mask(where), **options)
+            return FUNCTIONS[plain](a, *args, where=kept, **options)
 
 
 _by_masking(np.nanmean, np.mean)

@@ -10,6 +10,7 @@ from tape import ops, views
 from tape.creation import as_tensor
 from tape.dispatch import as_operand
 from tape.errors import TapeIndexError, TapeTypeError, TapeValueError
+from tape.graph import Slot
 from tape.numpy._arguments import (
     along,
     as_array,
@@ -59,7 +60,7 @@ def _index_along(a: Array, indices: Any, axis: int) -> tuple[Array, ...]:
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
     arr, axis = flat_or_axis(arr, axis)
-    return getitem(arr, _index_along(arr, indices, axis))
+    return ops.getitem(arr, *_index_along(arr, indices, axis), index=(Slot.ARRAY,) * arr.ndim)
 
 
 @implements(np.compress)

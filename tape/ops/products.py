@@ -4,15 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends.eager_kernels import cumsum_in_blocks
+from tape.backends.eager_kernels import flipped, sums_to_the_end
 from tape.dispatch import Family, Op
 from tape.ops.reductions import cumsum
 
 
 def _can_divide(products: Any) -> bool:
     """Whether ``products`` are far enough from zero and from overflow to leave room for another factor."""
-    size, limit = abs(products), np.finfo(products.dtype).max ** 0.25
-    return bool(size.size and size.min() >= 1 / limit and size.max() <= limit)
+    limit = np.finfo(products.dtype).max ** 0.25
+    if not products.size:
+        return False
+    if products.dtype.kind == "c" or (least := products.min()) < 0:
+        products = abs(products)
+        least = products.min()
+    return bool(least >= 1 / limit and products.max() <= limit)
 
 
 def _product_of_others(x: Any, total: Any, axis: int) -> Any:
@@ -27,11 +32,13 @@ def _product_of_others(x: Any, total: Any, axis: int) -> Any:
 
 def _recurrence(factor: Any, term: Any, *weights: Any, axis: int) -> Any:
     if weights and _can_divide(weights[0]):
+        # The shortcut serves gradients, whose inputs arrive reversed: flipped back, they are contiguous.
+        weight = flipped(weights[0], axis)
         with np.errstate(all="ignore"):
-            weighted = term * weights[0]
-            total = cumsum_in_blocks(weighted, axis)
-            if np.isfinite(total.take(-1, axis)).all():
-                return np.divide(total, weights[0], weighted)
+            weighted = flipped(term, axis) * weight
+            total = sums_to_the_end(weighted, axis)
+            if np.isfinite(total.swapaxes(0, axis)[0]).all():
+                return flipped(np.divide(total, weight, weighted), axis)
     result = term.astype(np.promote_types(factor.dtype, term.dtype))
     _solve_by_pairs(factor.swapaxes(0, axis), result.swapaxes(0, axis))
     return result
@@ -53,4 +60,6 @@ recurrence = Op("recurrence", _recurrence, inputs="factor term *weights")
 
 # cumsum for gradients, which need not round as NumPy does.
 quick_cumsum = Op("cumsum", cumsum.kernel, Family.LINEAR)
-quick_cumsum.eager = quick_cumsum.plain = cumsum_in_blocks
+quick_cumsum.eager = quick_cumsum.plain = lambda x, axis: flipped(
+    sums_to_the_end(flipped(x, axis), axis), axis
+)
