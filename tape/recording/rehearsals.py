@@ -24,6 +24,7 @@ class Translator(Recorder):
     has_branched = False
 
     def exiting(self, tensor: Tensor, how: Exit) -> None:
+        # A rule read a value, or differentiates a formula of its own, which would repeat the forward pass.
         self.has_branched = True
 
     def begin(self, inputs: Sequence[Tensor]) -> None:
