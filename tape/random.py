@@ -33,6 +33,7 @@ class Generator:
 
     def __init__(self, seed: Any = None, device: str | None = None) -> None:
         try:
+            seed = operator.index(seed) if isinstance(seed, Tensor) else seed
             sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
         except (TypeError, ValueError) as error:
             raise translate(error, "A seed is a non-negative integer, a list of them, or None") from None
@@ -59,7 +60,7 @@ class Generator:
         z = (z ^ (z >> 30)) * 0xBF58_476D_1CE4_E5B9
         z = (z ^ (z >> 27)) * 0x94D0_49BB_1331_11EB
         z = z ^ (z >> 31)
-        return ops.reshape(z, shape=shape) if shape else z[0]  # type: ignore[no-any-return]
+        return ops.reshape(z, shape=shape) if shape else z[0]
 
     def _unit(self, shape: Shape, dtype: Any, closed: bool = False) -> Tensor:
         """Uniform on (0, 1), or with ``closed`` on [0, 1)."""

@@ -13,7 +13,6 @@ import numpy as np
 from tape.compiler.source import Leaf, Source, is_atom
 from tape.tensors import Tensor
 
-
 _TOLD_BY_CONTENT = (slice, types.FunctionType, functools.partial, dict, set, frozenset, np.ndarray)
 
 

@@ -147,7 +147,7 @@ def weak_dtype(op: Op, inputs: Sequence[Any], position: int) -> np.dtype[Any] | 
 
 @lru_cache(maxsize=1024)
 def _ufunc_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...]) -> tuple[np.dtype[Any], ...]:
-    weak = {"bool": np.dtype(bool), "int": int, "float": float, "complex": complex}
+    weak: dict[Any, Any] = {"bool": np.dtype(bool), "int": int, "float": float, "complex": complex}
     operands = (weak[kind] if kind in weak else kind[0] for kind in kinds)  # as keys, float equals float64
     return ufunc.resolve_dtypes((*operands, *[None] * ufunc.nout))
 

@@ -42,6 +42,8 @@ class LineReads:
     """Attributes that the line reads from something other than a variable."""
     asks_type: bool = False
     """Whether the line could tell a stand-in from the real thing."""
+    output: set[int] = field(default_factory=set)
+    """The offsets of its instructions that are part of a statement which prints or logs."""
 
 
 class _Word(NamedTuple):
@@ -69,6 +71,11 @@ _SCOPES = {"local": "local", "global": "global", "set cell": "local", "set globa
 _REFLECTION = {
     "getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller", "copy",
     "deepcopy", "dumps", "format", "format_map",
+}  # fmt: skip
+
+_OUTPUT = {
+    "print", "pprint", "write", "log", "debug", "info", "warn", "warning", "error", "critical", "exception",
+    "set_description", "set_postfix", "set_postfix_str",
 }  # fmt: skip
 
 _tables: weakref.WeakKeyDictionary[CodeType, dict[int, LineReads]] = weakref.WeakKeyDictionary()
@@ -119,9 +126,12 @@ def _analyse(words: Sequence[_Word]) -> dict[int, LineReads]:
             # The tracer knows whose attribute this is, unless a jump or the line itself supplies the owner.
             if not words[position + 1].is_target and (word.line, word.argument) not in bound:
                 first_steps.add(position + 1)
+    _mark_output(words, table)
     matches = any(word.name == "MATCH_CLASS" for word in words)
     for line, reads in table.items():
-        reads.asks_type = "type" in names[line] or {"isinstance", "Tensor"} <= names[line]
+        reads.asks_type = (
+            bool({"type", "memoryview"} & names[line]) or {"isinstance", "Tensor"} <= names[line]
+        )
         if matches or names[line] & _REFLECTION:
             reads.paths = [p._replace(use=Use.REFLECTED) if p.use is Use.WHOLE else p for p in reads.paths]
             reads.loose_names |= {
@@ -132,10 +142,29 @@ def _analyse(words: Sequence[_Word]) -> dict[int, LineReads]:
     return dict(table)
 
 
+def _mark_output(words: Sequence[_Word], table: dict[int, LineReads]) -> None:
+    start = None
+    for position, word in enumerate(words):
+        if start is None and word.name in ("global", "attribute") and word.argument in _OUTPUT:
+            start = position
+        elif word.name.startswith(("POP_TOP", "RETURN", "bind", "set")):
+            if (
+                start is not None
+                and word.name == "POP_TOP"
+                and words[position - 1].name.lower().startswith("call")
+            ):
+                for inner in words[start:position]:
+                    table[inner.line].output.add(inner.offset)
+            start = None
+
+
 def _path(words: Sequence[_Word], start: int) -> Path:
     root = words[start]
     steps: list[Step] = []
-    path = lambda use, call=-1: Path(_SCOPES[root.name], root.argument, tuple(steps), use, call)
+
+    def path(use: Use, call: int = -1) -> Path:
+        return Path(_SCOPES[root.name], root.argument, tuple(steps), use, call)
+
     if root.name.startswith("set"):
         return path(Use.NONE)
     position = start + 1

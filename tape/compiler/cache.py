@@ -21,6 +21,7 @@ MAX_ENTRIES = 64
 """How many compiled variants a function keeps, and how many signatures it remembers."""
 MAX_VARIANTS = 8
 """How many of those may have the same signature."""
+MAX_LEAVES = 10_000
 PATIENCE = 16
 """How many recordings of one signature may go unrepaid before the plain Python runs instead."""
 OVERALL_PATIENCE = 3 * MAX_ENTRIES
@@ -89,24 +90,44 @@ class Cache:
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Serve a call that no entry could, by running the Python once."""
         arguments = Arguments(args, kwargs, self.parameters, self.is_method)
+        if hopeless := self._hopeless(arguments):
+            self._rest(None, Source(), hopeless)
+            return self.f(*args, **kwargs)
         site = self._site(arguments)
         self._settle(site)
-        probe = lambda program: program.probe(args, kwargs, local.context)
-        before = [probe(candidate) for candidate in site.candidates]
+        before = [candidate.probe(args, kwargs, local.context) for candidate in site.candidates]
         recording = Recording(arguments)
         result = recording.run(self.f)
-        program = Program(recording, result)
-        result = recording.plain(result)
-        intact, disturbance = [], None
+        try:
+            program = Program(recording, result)
+        except Exception as error:
+            self._rest(site, arguments.matching(), recording.obstacle or Obstacle.unexpected(error))
+        else:
+            self._decide(site, recording, program, before)
+        self.journal.latest = arguments.description
+        return recording.plain(result)
+
+    def _hopeless(self, arguments: Arguments) -> Obstacle | None:
+        kinds = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+        if any(is_kind(self.f) for is_kind in kinds):
+            return Obstacle("its body runs after the call has returned", "Compile the work inside it.")
+        if len(arguments.description) > MAX_LEAVES:
+            return Obstacle(f"its arguments hold more than {MAX_LEAVES:,} items", "Pass data as arrays.")
+        return None
+
+    def _decide(self, site: Site, recording: Recording, program: Program, before: Sequence[Any]) -> None:
+        """Compile if an earlier recording agrees, and its state held both before this call and after it."""
+        arguments, obstacle, intact = recording.arguments, recording.obstacle, []
         for candidate, tensors in zip(site.candidates, before):
             if not isinstance(tensors, str):
-                changed = candidate.change(tensors, probe(candidate))
-                disturbance = disturbance or (changed and candidate.blame(changed, by_itself=True))
-                intact += [] if changed else [candidate]
-        obstacle = recording.obstacle or disturbance or None
+                after = candidate.probe(arguments.args, arguments.kwargs, local.context)
+                if changed := candidate.change(tensors, after):
+                    obstacle = obstacle or candidate.blame(changed, by_itself=True)
+                else:
+                    intact.append(candidate)
         if obstacle is None and not recording.state.stored and any(map(program.agrees_with, intact)):
             self._install(site, program)
-            return result
+            return
         reason = obstacle or self._reason(site, program, before[:1])
         if reason is not None:
             self.journal.note_miss(reason)
@@ -114,12 +135,10 @@ class Cache:
             site.candidates = [program, *site.candidates[: MAX_VARIANTS - 1]]
         is_serving = any(entry.site is site for entry in self.entries)
         if reason and (site.debt > PATIENCE or (obstacle and obstacle.is_lasting and not is_serving)):
-            self._rest(site, arguments.matching(), reason)
+            self._rest(site, program.matching, reason)
         elif self.overall.debt > OVERALL_PATIENCE:
             cause = f"its arguments keep changing ({self.journal.difference(arguments.description)})"
             self._rest(None, Source(), Obstacle(cause, "Pad to a few shapes, and pass arrays in nests."))
-        self.journal.latest = arguments.description
-        return result
 
     def _site(self, arguments: Arguments) -> Site:
         key = arguments.signature
@@ -154,8 +173,7 @@ class Cache:
             try:
                 executable = program.backend.compile(graph)
             except Exception as error:
-                cause = f"the backend could not compile it ({type(error).__name__}: {error})"
-                self._rest(site, program.matching, Obstacle(cause, "Please report this."))
+                self._rest(site, program.matching, Obstacle.unexpected(error))
                 return
             self.compile_count += 1
             self.journal.note_compile(program.description, graph, executable)

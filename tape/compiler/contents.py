@@ -4,9 +4,11 @@ import builtins
 import datetime
 import io
 import logging
+import mmap
 import os
 import pickle
 import random
+import sys
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -14,12 +16,11 @@ from operator import is_
 from typing import Any
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+from numpy._core.umath import _extobj_contextvar
 
 from tape.compiler.source import same_atom
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
-OUTPUT_DEVICES = (io.IOBase, logging.Logger, logging.LoggerAdapter)
 
 _CLOCKS = [
     getattr(time, name + unit)
@@ -50,11 +51,18 @@ def is_volatile(x: Any) -> bool:
     )
 
 
+def is_output(x: Any) -> bool:
+    """Whether ``x`` is a stream or a logger. A compiled call skips what is written to those."""
+    if isinstance(x, io.IOBase):
+        return not x.closed and x.writable()
+    return isinstance(x, logging.Logger | logging.LoggerAdapter) or x is sys.stdout or x is sys.stderr
+
+
 def is_frozen(array: Any) -> bool:
     """Whether ``array`` and what it is a view of are read-only. Such an array is taken at its word."""
     while isinstance(array, np.ndarray) and not array.flags.writeable:
         array = array.base
-    return array is None or isinstance(array, bytes)
+    return array is None or (isinstance(array, bytes | mmap.mmap) and memoryview(array).readonly)
 
 
 def array_check(array: Any) -> Callable[[Any], bool]:

@@ -96,6 +96,8 @@ class Delivery:
         known = known or next((leaf for leaf in recording.arguments.objects if leaf.value is x), None)
         if known is not None:
             return known.name
+        if id(x) in recording.returnable:
+            return recording.returnable[id(x)]
         if isinstance(x, Tensor):
             return self._build_tensor(x)
         if type(x) is np.ndarray and not x.dtype.hasobject:

@@ -57,13 +57,16 @@ class Journal:
         return "\n".join(lines)
 
 
+def _counted(counts: Counter[str]) -> str:
+    return ", ".join(f"{op_type} x{n}" for op_type, n in counts.most_common()) or "nothing"
+
+
 def _variant(program: Program, executable: Any) -> list[str]:
     arguments = ", ".join(f"{name}: {text}" for name, text in program.description.items())
-    counted = lambda counts: ", ".join(f"{op_type} x{n}" for op_type, n in counts.most_common()) or "nothing"
     return [
         f"For ({arguments}) on {program.backend.name}:",
-        f"  recorded: {counted(program.op_counts)}",
-        f"  outside native code: {counted(Counter(executable.host_ops))}",
+        f"  recorded: {_counted(program.op_counts)}",
+        f"  outside native code: {_counted(Counter(executable.host_ops))}",
         f"  state checked on each call: {', '.join(program.lines) or 'none'}",
         *(f"  guards a value at {line}" for line in program.guards),
         *(f"  float32 became float64 in {op_type} at {line}" for line, op_type in program.promotions.items()),

@@ -149,11 +149,11 @@ def fingerprint(graph: Graph) -> Hashable:
     return tuple(rows), outputs, *graph.replaces.items()
 
 
-def freeze(x: Any) -> Hashable:
+def freeze(x: Any) -> Any:
     """A hashable form of an attribute."""
     kind = type(x)
     if kind in _SELF_DESCRIBING:
-        return x  # type: ignore[no-any-return]
+        return x
     if kind is tuple or kind is list:
         return (kind, *map(freeze, x))
     if kind is dict:

@@ -5,7 +5,7 @@ import sysconfig
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import CodeType, FrameType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from tape.compiler.bytecode import LineReads, Path, Step, Use, reads_by_line
@@ -18,6 +18,11 @@ _LIBRARIES = {
     "_pytest", "jax", "jaxlib", "joblib", "llvmlite", "ml_dtypes", "numpy", "optree", "pandas", "scipy", "tqdm",
     "ipykernel", "zmq",
 }  # fmt: skip
+_STRICT = (
+    "datetime.", "decimal.", "hashlib.", "json.", "numpy.random.", "pandas.", "random.", "statistics.",
+    "tape.numpy.random.",
+)  # fmt: skip
+"""Libraries that insist on real numbers and arrays."""
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 _THREADS = "it hands work to another thread or process", "Do that outside the function."
@@ -69,11 +74,10 @@ class Reads:
 
     Args:
         refuse: Called with a cause, a remedy and a line when the call does what cannot be compiled.
-        unmask: Gives the real value for a stand-in whose type is about to be asked for.
     """
 
-    def __init__(self, refuse: Callable[..., None], unmask: Callable[[Any], Any] | None = None) -> None:
-        self.refuse, self.unmask = refuse, unmask
+    def __init__(self, refuse: Callable[..., None]) -> None:
+        self.refuse = refuse
         self.paths: dict[int, dict[tuple[Any, ...], Line]] = defaultdict(dict)
         """For each object, by identity: ``(steps, use, call site)`` of the paths that start at it."""
         self.held: dict[int, Any] = {}  # so that no identity is reused
@@ -143,15 +147,17 @@ class Reads:
         if (id(line), id(namespace)) not in self._seen:
             self._seen.add((id(line), id(namespace)))
             self._note_names(frame, Line(code.co_filename, number), line)
-        is_own = starting and line.asks_type and str(namespace.get("__name__")).startswith("tape.")
-        for path in line.paths:
-            if path.scope == "module":
-                root = sys.modules.get(path.name)
-            else:
-                root = (variables if path.scope == "local" else namespace).get(path.name)
+        scopes = {"local": variables, "global": namespace, "module": sys.modules}
+        roots = [scopes[path.scope].get(path.name) for path in line.paths]
+        for path, root in zip(line.paths, roots):
             if isinstance(root, Tensor):
-                if starting and line.asks_type and not is_own and self.unmask and path.scope == "local":
-                    variables[path.name] = self.unmask(root)
+                if (
+                    type(root).is_stand_in
+                    and starting
+                    and path.scope == "local"
+                    and _needs_real(frame, line, roots)
+                ):
+                    variables[path.name] = root._real_value()
             elif not is_atom(root):
                 self.held[id(root)] = root
                 if type(root) is ModuleType and path.scope != "global":
@@ -159,6 +165,20 @@ class Reads:
                 steps, use = _resolved(path, variables, namespace)
                 site = (id(code), path.call) if len(steps) == len(path.steps) else None
                 self.paths[id(root)].setdefault((steps, use, site), Line(code.co_filename, number))
+
+    def is_printing(self) -> bool:
+        """Whether the running code was called by a statement that prints or logs."""
+        frame: Any = sys._getframe()
+        while frame := frame.f_back:
+            line = self.codes.get(id(frame.f_code), (None, {}))[1].get(frame.f_lineno)
+            # Python 3.11 may run a call from the instruction that prepares it.
+            if (
+                line is not None
+                and line.output
+                and min(line.output) <= _call_offset(frame) <= max(line.output)
+            ):
+                return True
+        return False
 
     def _note_names(self, frame: FrameType, place: Line, line: LineReads) -> None:
         self.loose_names |= line.loose_names
@@ -190,9 +210,24 @@ class _FrameTracer:
         return self
 
 
+def _needs_real(frame: FrameType, line: LineReads, roots: list[Any]) -> bool:
+    """Whether a line could reject a stand-in, or tell it from the value that it stands for."""
+    if str(frame.f_globals.get("__name__")).startswith("tape."):
+        return False
+    for path, root in zip(line.paths, roots):
+        if type(root) is ModuleType:
+            module = ".".join([root.__name__, *(str(step.key) for step in path.steps[:1])])
+        else:
+            is_named = issubclass(type(root), type | FunctionType | BuiltinFunctionType)
+            module = str((root if is_named else type(root)).__module__)
+        if f"{module.lstrip('_')}.".startswith(_STRICT):
+            return True
+    return line.asks_type
+
+
 def _resolved(path: Path, variables: Any, namespace: dict[str, Any]) -> tuple[tuple[Step, ...], Use]:
     """The steps of a path, with the present value of each key that is a variable."""
-    steps = []
+    steps: list[Step] = []
     for step in path.steps:
         if step.kind in ("local", "global"):
             step = Step("item", (variables if step.kind == "local" else namespace).get(step.key))

@@ -38,6 +38,10 @@ class Obstacle:
     line: Line | None = None
     is_lasting: bool = True  # whether the next call is likely to meet it too
 
+    @staticmethod
+    def unexpected(error: Exception) -> "Obstacle":
+        return Obstacle(f"compiling it failed ({type(error).__name__}: {error})", "Please report this.")
+
 
 @dataclass(eq=False)
 class Input:
@@ -62,11 +66,12 @@ class Recording(GraphBuilder):
         super().__init__()
         self.arguments = arguments
         self.source = arguments.source.copy()
-        self.reads = Reads(self.refuse, self._unmask)
+        self.reads = Reads(self.refuse)
         self.state = State(self.reads, self.source, self.plain)
         self._error_state: Any = None
         self._overlapping: list[Tensor] = []
-        self._exposed: list[tuple[Any, Any]] = []
+        self._exposed: dict[int, tuple[Any, Any]] = {}  # by identity: an array, and what it held at first
+        self.returnable: dict[int, str] = {}  # the locals for those that stand for an argument
         self.is_open = True
         self.inputs: dict[int, Input] = {}  # by the identity of the tensor
         self.obstacle: Obstacle | None = None
@@ -127,31 +132,31 @@ class Recording(GraphBuilder):
                     f"it changes the contents of its argument {changed}", "Return a new nest instead."
                 )
             nests = [(key, *self.arguments.nests[id(x.value)]) for key, x in substitution.originals.items()]
-            self.state.walk(f, self.arguments.objects, nests)
+            try:
+                self.state.walk(f, self.arguments.objects, nests)
+            except Exception as error:  # it meets objects of every kind, and must not fail a call that worked
+                self.obstacle = self.obstacle or Obstacle.unexpected(error)
             self.state_source = self.source.without(range(len(self.arguments.source.lines), arithmetic))
-
-    def _unmask(self, tensor: Tensor) -> Any:
-        if not isinstance(tensor, StandIn):
-            return tensor
-        return self.expose(tensor) if isinstance(tensor._data, np.ndarray) else tensor._real_value()
 
     def expose(self, tensor: Tensor) -> Any:
         """The ndarray that a stand-in stands for, which code that is not recorded may even write to."""
         before, found = read(tensor), self.inputs.get(id(tensor))
         if type(tensor._link) is View:
-            base = tensor._link.base
-            return self._replayed(tensor._link, self.expose(base))
-        if not any(before is array for array, _ in self._exposed):
-            is_argument = found is not None and found.array is not None and not found.is_written
-            tensor._data = found.array if found and is_argument else before.copy("K")
-            self._exposed.append((tensor._data, before))
+            return self._replayed(tensor._link, self.expose(tensor._link.base))
+        if id(before) not in self._exposed:
+            tensor._data = before.copy("K")
+            self._exposed[id(tensor._data)] = tensor._data, before
+            if found is not None and found.array is not None and not found.is_written:
+                self._plain[id(tensor._data)] = tensor._data, found.array
+                self.returnable[id(tensor._data)] = found.name
         return tensor._data
 
     def _store_arrays(self) -> None:
-        if any(array.astype(before.dtype).tobytes() != before.tobytes() for array, before in self._exposed):
+        changed = {key for key, (now, before) in self._exposed.items() if now.tobytes() != before.tobytes()}
+        if changed:
             self.refuse("plain NumPy writes to an array made from its arguments", "Use tape.numpy for that.")
         for found in self.inputs.values():
-            if found.array is not None and found.is_written and found.array.flags.writeable:
+            if found.array is not None and (found.is_written or id(found.tensor._data) in changed):
                 found.array[...] = found.tensor._data
 
     def plain(self, x: Any) -> Any:
@@ -267,9 +272,9 @@ class Recording(GraphBuilder):
                 self._overlapping.append(defer(other.tensor, _Reread(written, other.array)))
 
     def exiting(self, tensor: Any, how: Exit) -> None:
-        if how is Exit.TEXT:
-            self.note_text()
-        elif how is Exit.VALUE and self.obstacle is None and (seen := self.guard(tensor)) is not None:
+        if how is Exit.RESULT or self.obstacle or (how is Exit.TEXT and self.is_printing()):
+            return
+        if (seen := self.guard(tensor)) is not None:
             self._note_guard(seen.tobytes())
 
     def _note_guard(self, seen: Any) -> Line:
@@ -277,9 +282,11 @@ class Recording(GraphBuilder):
         self.guards[line] = hash((self.guards.get(line, 0), seen))
         return line
 
-    def note_text(self) -> None:
-        """A value was formatted. That is harmless in a ``print``, but not in a result."""
-        self.made_text = True
+    def is_printing(self) -> bool:
+        """Whether text made now is only output, which needs no guard unless it comes back as a result."""
+        printing = self.reads.is_printing()
+        self.made_text |= printing
+        return printing
 
     def compute(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         """Apply one of Python's operators to numbers, now and in every later call."""

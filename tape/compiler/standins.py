@@ -36,7 +36,7 @@ class StandIn(Tensor):
     def _plain_type(self) -> type:
         return type(self._data)
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> type:
         """``isinstance`` asks this after the real type, so a user's test sees the plain value's type."""
         return type(self) if is_engine(sys._getframe(1).f_globals.get("__name__")) else self._plain_type()
@@ -47,8 +47,10 @@ class StandIn(Tensor):
 
     def _real_value(self) -> Any:
         """What the plain function would hold. The recording is then good only for this value."""
-        value = read(self)
-        return np.array(value, order="K") if isinstance(value, np.ndarray) else value
+        recording = next((r for r in local.context.recorders if hasattr(r, "expose")), None)
+        if not isinstance(self._data, np.ndarray):
+            return read(self)
+        return self._data.copy("K") if recording is None else recording.expose(self)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self._plain_type(), name):
@@ -68,12 +70,12 @@ class StandIn(Tensor):
         return bool(result) if function in _RETURN_BOOL else result
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        recording = next((r for r in local.context.recorders if hasattr(r, "expose")), None)
-        if recording is None or copy or not isinstance(self._data, np.ndarray):
-            return np.array(read(self), dtype)
-        return np.array(recording.expose(self), dtype, copy=copy)
+        return np.array(self._real_value(), dtype, copy=copy if isinstance(self._data, np.ndarray) else None)
 
-    def __hash__(self) -> int:  # type: ignore[override]
+    def __deepcopy__(self, memo: Any) -> Any:
+        return ops.copy(self)
+
+    def __hash__(self) -> int:
         return hash(self._real_value())
 
     def __repr__(self) -> str:
@@ -160,19 +162,16 @@ class Number(StandIn):
         return self._data.pinned()
 
     def __getattribute__(self, name: str) -> Any:
-        if (name[0] != "_" or name == "__class__") and not is_engine(
-            sys._getframe(1).f_globals.get("__name__")
-        ):
-            return self._plain_type() if name == "__class__" else self.__getattr__(name)
+        if name == "__class__":
+            return self._plain_type()
+        if name[0] != "_" and not is_engine(sys._getframe(1).f_globals.get("__name__")):
+            return self.__getattr__(name)
         return super().__getattribute__(name)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in (np.where, np.clip):  # elsewhere, a version of Tape's might ask for the dtype
             return super().__array_function__(function, types, args, kwargs)
         return _on_real_values(function, args, kwargs, Number)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self._real_value(), dtype)
 
     def _window(self, x: Tensor, index: tuple[Any, ...]) -> Any:
         """``x[index]``, where this is the start of the first slice. Only the slice's length is guarded."""
@@ -185,8 +184,13 @@ class Number(StandIn):
         window = views.link(ops.getitem(x, rows, **step[2]), x, step)
         return window[(slice(None), *index[1:])] if index[1:] else window
 
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        return self
+
+    __copy__ = __deepcopy__
+
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(operator.ne(self, 0))
 
     def __index__(self) -> int:
         return operator.index(self._real_value())
@@ -198,8 +202,8 @@ class Number(StandIn):
         return float(self._real_value())
 
     def __format__(self, spec: str) -> str:
-        self._data.recording.note_text()
-        return format(self._data.value, spec)
+        is_output = self._data.is_live and self._data.recording.is_printing()
+        return format(self._data.value if is_output else self._real_value(), spec)
 
     def __repr__(self) -> str:
         return format(self)

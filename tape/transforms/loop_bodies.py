@@ -8,13 +8,12 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tape import graph, ops
 from tape.backends.numpy_backend import CPU
 from tape.compiler.builder import GraphBuilder, WithScalar
 from tape.compiler.passes import fingerprint, optimize
 from tape.compiler.reads import unwatched
+from tape.compiler.recording import Recording
 from tape.compiler.standins import StandIn, set_class, stand_in
 from tape.context import Exit, local
 from tape.creation import like
@@ -109,7 +108,10 @@ class StepRecorder(GraphBuilder):
             self.is_repeatable &= not is_watched and target._link is None
 
     def exiting(self, tensor: Any, how: Exit) -> None:
-        if how is Exit.VALUE and self.guard(tensor) is not None:
+        is_output = how is Exit.TEXT and any(
+            r.is_printing() for r in local.context.recorders if type(r) is Recording
+        )
+        if how is not Exit.RESULT and not is_output and self.guard(tensor) is not None:
             self.is_repeatable &= not any(isinstance(r, BatchLevel) for r in local.context.recorders)
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
@@ -210,7 +212,9 @@ def _backward(
     rows = [p for p in range(carries, carries + sliced) if needed[p]]
     summed = [p for p in range(carries + sliced, len(operands)) if needed[p]]
     seeded = [p for p in range(carries, len(out)) if g[p] is not None]
-    nothing = lambda p: like(zeros(operands[p].shape, operands[p].dtype), out[0])
+
+    def nothing(place: int) -> Array:
+        return like(zeros(operands[place].shape, operands[place].dtype), out[0])
 
     def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
         forgotten = map(nothing, range(body.remembered, carries))
@@ -234,11 +238,14 @@ def _backward(
     return [found.get(position) for position in range(len(operands))]
 
 
+def _swapped(x: Array) -> Array:
+    return ops.transpose(x, axes=(1, 0, *range(2, x.ndim)))
+
+
 def _batched(op: Op, inputs: list[Array], batched: Sequence[bool], attrs: dict[str, Any], size: int) -> Any:
     """A scan of the whole batch at once, in which every carry has the batch axis."""
     body, carries = attrs["body"], attrs["carries"]
     shared = carries + attrs["sliced"]
-    swap = lambda x: ops.transpose(x, axes=(1, 0, *range(2, x.ndim)))
 
     def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
         with BatchLevel(size).entered() as level:
@@ -249,9 +256,9 @@ def _batched(op: Op, inputs: list[Array], batched: Sequence[bool], attrs: dict[s
 
     pairs = list(zip(inputs, batched))
     start = [x if inside else ops.broadcast_to(x, shape=(size, *x.shape)) for x, inside in pairs[:carries]]
-    xs = [swap(x) if inside else x for x, inside in pairs[carries:shared]]
+    xs = [_swapped(x) if inside else x for x, inside in pairs[carries:shared]]
     results = _scan_of(step, start, xs, attrs["length"], attrs["reverse"], 0)
-    outputs = (*results[:carries], *map(swap, results[carries:]))
+    outputs = (*results[:carries], *map(_swapped, results[carries:]))
     return outputs[0] if len(outputs) == 1 else outputs
 
 

@@ -10,7 +10,7 @@ from tape import nests, ops, views
 from tape.compiler.passes import fingerprint
 from tape.compiler.recording import Recording
 from tape.compiler.standins import Number, StandIn, is_plain, set_class
-from tape.compiler.state import Vigil
+from tape.compiler.vigil import Vigil
 from tape.context import local
 from tape.creation import like
 from tape.dispatch import as_operand
@@ -117,10 +117,10 @@ class _Loop:
         except Exception:
             return  # a step takes another branch, or fails: the Python finds out which
         count, written = len(self.carry), [target for target, _ in recorder.written.values()]
-        self.carry = [*map(_in_the_image, outputs, self.carry)]
+        self.carry = [*map(_like_a_step, outputs, self.carry)]
         for target, value in zip(written, outputs[count:]):
-            views.replace(target, _in_the_image(value, target))
-        self.stacks = [*map(_in_the_image, outputs[count + len(written) :], self.results[-1])]
+            views.replace(target, _like_a_step(value, target))
+        self.stacks = [*map(_like_a_step, outputs[count + len(written) :], self.results[-1])]
         del self.results[done:]
 
     def finish(self) -> tuple[Any, Any]:
@@ -165,14 +165,14 @@ def _length(xs: Sequence[Array], length: int | None) -> int:
         raise TapeValueError(
             f"scan needs one length, from the first axes of xs or from length=, but got {sorted(lengths)}."
         )
-    return lengths.pop()  # type: ignore[no-any-return]
+    return lengths.pop()
 
 
-def _in_the_image(output: Tensor, model: Array) -> Tensor:
+def _like_a_step(output: Array, model: Array) -> Array:
     """An output of the op, as the kind of value that a step gave."""
     output = like(output, model)
     if not output.shape and isinstance(output._data, np.ndarray | np.generic):
         is_array = isinstance(model._data if isinstance(model, Tensor) else model, np.ndarray)
-        output._data = np.asarray(output._data) if is_array else output._data[()]
+        output._data = np.asarray(output._data) if is_array else np.asarray(output._data)[()]
     set_class(output, StandIn if is_plain(model) else Tensor)
     return output

@@ -1,7 +1,10 @@
 """Arguments and results keep the types, identities and effects that they have in the plain function."""
 
 import collections
+import copy
 import dataclasses
+import io
+import json
 import math
 import numbers
 
@@ -72,6 +75,10 @@ def test_a_changing_int_compiles_once(f):
         lambda x, n: x * hasattr(n, "shape") + np.array([n, 2 * n, 3]) + np.float32(n),
         lambda x, n: (divmod(n, 2), round(n / 3, 2), n ** (1 - n), 10 ** (30 * n) % 7, n * 1j),
         lambda x, n: x.astype(np.uint8) > -300 * n,
+        lambda x, n: x * {"layer1": 1, "layer2": 5}[f"layer{n}"],
+        lambda x, n: np.random.default_rng(n).normal(size=n),
+        lambda x, n: (json.dumps({"n": n}), copy.deepcopy([x, n]), tape.random.Generator(n).random()),
+        lambda x, n: tape.grad(lambda a, b: a * b * b, n - 1)(2.0, 3.0),
     ],
 )
 def test_numbers_work_wherever_python_numbers_do(f):
@@ -228,7 +235,12 @@ def test_what_cannot_be_rebuilt_is_not_compiled():
         def __init__(self, x):
             self.x = x
 
-    for f, read in ((lambda x: Box(x * 2), lambda box: box.x), (lambda x: f"{x * 2}", np.float64)):
+    def text(x):
+        stream = io.StringIO()
+        print(x * 2, file=stream)
+        return stream.getvalue()
+
+    for f, read in ((lambda x: Box(x * 2), lambda box: box.x), (text, np.float64)):
         compiled = tape.function(f)
         with pytest.warns(FallbackWarning, match="returns"):
             assert_same([read(compiled(np.float64(n))) for n in (1, 1, 2)], [*np.array([2.0, 2, 4])])

@@ -124,4 +124,6 @@ def test_each_device_has_its_own_variant_and_the_same_stream():
     assert_same(*draws, 1e-12)
     with pytest.warns(FallbackWarning, match="several devices"):
         other = tape.LoggingDevice()
-        tape.function(lambda x, y: (x * 2, y * 2))(tape.tensor(X, device=DEVICE), tape.tensor(X, device=other))
+        tape.function(lambda x, y: (x * 2, y * 2))(
+            tape.tensor(X, device=DEVICE), tape.tensor(X, device=other)
+        )

@@ -123,7 +123,10 @@ operands = st.tuples(
     st.sampled_from(LAYOUTS),
 )
 calls = st.tuples(
-    st.sampled_from(CHANGES), st.integers(0, 2), st.sampled_from([0.1, 0.2, 0.5]), st.sampled_from([0, 0, 1, -1, 5])
+    st.sampled_from(CHANGES),
+    st.integers(0, 2),
+    st.sampled_from([0.1, 0.2, 0.5]),
+    st.sampled_from([0, 0, 1, -1, 5]),
 )
 
 
@@ -148,7 +151,9 @@ class World:
         try:
             result = f(values, lr, i)
         except (ValueError, IndexError, TypeError) as error:
-            result = [kind.__name__ for kind in (ValueError, IndexError, TypeError) if isinstance(error, kind)][:1]
+            result = [
+                kind.__name__ for kind in (ValueError, IndexError, TypeError) if isinstance(error, kind)
+            ][:1]
         return result, values, self.w, self.rng.variables
 
 

@@ -9,6 +9,7 @@ import random
 import sys
 import time
 import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -144,6 +145,11 @@ READS = {
     "function": (lambda: [np.sin], lambda c, x: c[0](x), lambda c: c.__setitem__(0, np.cos)),
     "partial": (lambda: functools.partial(helper, Config()), lambda c, x: c(x), lambda c: set_k(c.args[0])),
     "bound": (lambda: Config().scale, lambda c, x: c(x), lambda c: set_k(c.__self__)),
+    "weak reference": (
+        lambda: (c := Config(), weakref.ref(c)),
+        lambda c, x: c[1]().k * x,
+        lambda c: set_k(c[0]),
+    ),
     "grad": (Config, lambda c, x: tape.grad(lambda x: np.sum(c.k * x))(x), set_k),
     "array": (lambda: np.arange(3.0), lambda c, x: np.sum((c - c.mean()) @ x), lambda c: c.fill(1)),
     "large array": (lambda: np.ones((999, 3)), lambda c, x: c.sum(0) * x, lambda c: c.put(2000, 7)),
