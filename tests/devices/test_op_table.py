@@ -17,7 +17,13 @@ from tests.support import assert_same, leaves
 from tests.test_ops import Smooth, reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_compiles():
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def value_and_gradient(row):
@@ -46,8 +52,7 @@ def test_values_and_gradients_are_numpys(row, device):
     hardware = tape.tensor(0, device=device)._data.buffer.device
     try:
         with jax.enable_x64(True):
-            traced = jax.jit(tape.to_jax(f), compiler_options=QUICK_TO_COMPILE)
-            actual = traced(*jax.device_put(sample, hardware))
+            actual = jax.jit(tape.to_jax(f))(*jax.device_put(sample, hardware))
     except UnsupportedError:  # a shape or a branch depends on the data
         check_op_by_op(f, sample, expected, device)
     else:
