@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from tests.native.graphs import Builder
+from tests.native.graphs import Builder, assert_close, compile_graph
 
 UFUNCS = sorted({f for f in vars(np).values() if isinstance(f, np.ufunc) and not f.signature}, key=str)
 DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8"]
@@ -71,6 +71,21 @@ def test_error_functions_are_accurate(name, exact, dtype):
     b.check(y, ulps=6)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("name", "exact"), [("gammaln", "loggamma"), ("digamma", "digamma")])
+def test_gamma_functions_are_accurate(name, exact, dtype):
+    """Against mpmath where the argument is positive, since SciPy loses digits near the zeros."""
+    near = np.add.outer([1, 1.4616321449683623, 2], np.outer([-1, 1], np.logspace(-9, -1, 20))).ravel()
+    x = np.concatenate([np.linspace(-3, 15, 500), np.logspace(-35, 35, 99), near, edge_values(dtype)]).astype(
+        dtype
+    )
+    b, is_usual = Builder(), (x > 1e-30) & (x < 1e30)
+    y = b(getattr(scipy.special, name), b.input(x))
+    with mpmath.workdps(30):
+        b.samples[y][is_usual] = [float(getattr(mpmath, exact)(v)) for v in x[is_usual].tolist()]
+    b.check(y, ulps=8)
+
+
 def test_casts():
     b, outputs = Builder(), []
     for source in DTYPES:
@@ -96,10 +111,30 @@ def test_negative_integer_power_is_a_miss():
 def test_scipy_ufuncs_run_natively():
     b = Builder()
     x = b.input(np.linspace(0.1, 9, 50_001))
-    b.check(b(scipy.special.gammaln, x), b(scipy.special.j0, x), b(scipy.special.xlogy, x, x), ulps=4)
+    b.check(b(scipy.special.i0e, x), b(scipy.special.j0, x), b(scipy.special.xlogy, x, x), ulps=4)
 
 
-def test_complex_values_are_right():
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize(
+    "op", ["multiply", "divide", "equal", "absolute", "exp", "sign", "square", "isfinite"]
+)
+def test_complex_formulas(op, dtype):
+    parts = [0, 0.3, -1.7, 40, 1e-15, -1e15, np.inf, -np.inf, np.nan]
+    z = np.array([complex(re, im) for re in parts for im in parts], dtype)
     b = Builder()
+    y = b(op, *[b.input(z), b.input(z[:, None])][: getattr(np, op).nin])
+    (result,), expected = compile_graph(b.graph(y)).run(*map(b.samples.get, b.inputs)), b.samples[y]
+    is_finite = np.isfinite(expected)
+    for part in (np.real, np.imag):
+        np.testing.assert_array_equal(np.isnan(part(result)), np.isnan(part(expected)))
+        np.testing.assert_array_equal(np.isinf(part(result)), np.isinf(part(expected)))
+    assert_close(result[is_finite], expected[is_finite], ulps=6)
+
+
+def test_complex_values_pass_through_host_ops_and_scans():
+    body, b = Builder(), Builder()
+    turned = body("multiply", body.input(1j), body.input(1j))
     z = b("transpose", b.input(np.arange(6).reshape(2, 3) * (1 + 2j)), axes=(1, 0))
-    b.check(z, b("add", b("real", b("multiply", z, z)), 1.0), b("imag", z), host_ops=None)
+    spectrum = b("reshape", b(np.fft.fft, b("multiply", z, 2.0)), shape=(6,))
+    attrs = {"body": body.graph(turned, turned), "carries": 1, "sliced": 1, "length": 6, "reverse": False}
+    b.check(z, b("imag", z), *b("scan", 1j, spectrum, **attrs), ulps=8, host_ops=["fft"])

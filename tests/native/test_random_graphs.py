@@ -20,6 +20,7 @@ BINARY += ["greater_equal", "logical_and", "bitwise_xor", "remainder", "floor_di
 class RandomGraph:
     def __init__(self, seed, extents, max_size):
         self.rng, self.b, self.values = np.random.default_rng(seed), Builder(), []
+        self.has_complex = self.chance(0.15)
         self.extents, self.max_size = [self.pick(extents) for _ in range(3)], max_size
 
     def pick(self, items):
@@ -40,7 +41,10 @@ class RandomGraph:
             shape = [self.pick(self.extents) for _ in range(self.rng.integers(5))]
             while prod(shape) > self.max_size:
                 shape.pop()
-        return self.leaf(np.asarray(self.rng.integers(-3, 4, shape)).astype(self.pick(DTYPES)))
+        re, im = self.rng.integers(-3, 4, (2, *shape))
+        if self.has_complex and self.chance(0.4):
+            return self.leaf(np.asarray(re + im * 1j, self.pick(["c8", "c16"])))
+        return self.leaf(np.asarray(re).astype(self.pick(DTYPES)))
 
     def old(self):
         return self.pick(self.values[-3:] if self.chance(0.7) else self.values)
@@ -128,10 +132,17 @@ class RandomGraph:
             return self.b("matmul", self.b("transpose", x, axes=(*range(rank - 2), rank - 1, rank - 2)), x)
         return self.b("matmul", x, self.fresh(self.pick([(depth,), (depth, n), (*x.shape[:-2], depth, n)])))
 
+    def is_whole(self, value):
+        """The modulus and the sign of a complex number round."""
+        moduli = [n.outputs[0] for n in self.b.nodes if n.op_type in ("absolute", "sign")]
+        return all(
+            (self.b.samples[v].astype(complex).round() == self.b.samples[v]).all() for v in [value, *moduli]
+        )
+
     def is_exact(self, value):
         sample = self.b.samples[value]
         is_small = sample.size <= self.max_size and sample.ndim < 6 and sample.dtype != np.float16
-        return is_small and (np.abs(sample.astype(float)) < 100).all()
+        return is_small and (np.abs(sample.astype(complex)) < 100).all()
 
     def grow(self, count):
         self.values.append(self.fresh())
@@ -148,11 +159,11 @@ class RandomGraph:
             ):
                 x = self.old()
                 value, kept = self.pick(kinds)(x), True
-            if not kept:
+            if not kept or not self.is_whole(value):
                 del self.b.nodes[mark:]
             elif self.is_exact(value):
                 self.values.append(value)
-            elif (np.abs(self.b.samples[value].astype(float)) < 2**20).all():
+            elif (np.abs(self.b.samples[value].astype(complex)) < 2**20).all():
                 outputs.append(value)
         return [*outputs, self.values[-1], *(v for v in self.values if self.chance(0.2))]
 

@@ -5,6 +5,7 @@ import pytest
 
 from tape.backends.native import compile_graph
 from tape.backends.native.program import build_program
+from tape.backends.native.threads import thread_count
 from tape.graph import Slot
 from tests.native.graphs import Builder
 
@@ -37,6 +38,31 @@ def test_a_bad_index_is_a_miss(op, bad):
     args = [b.input(x), *([] if op == "getitem" else [7.0]), b.input(np.array([4, -5, 4]))]
     run = b.check(b(op, *args, index=(Slot.ARRAY,))).run
     assert run(x, np.array([0, bad, 0])) is None
+
+
+@pytest.mark.parametrize("columns", [1, 10, 100])
+def test_one_element_of_each_row(columns):
+    b, labels = Builder(), rng.integers(-columns, columns, 3001)
+    x = rng.choice([1.0, 2.5, -np.inf, np.nan], (3001, columns))
+    where, index = (np.arange(3001), b.input(labels)), (Slot.ARRAY, Slot.ARRAY)
+    picked = b("getitem", values := b.input(x), *where, index=index)
+    starts = values, np.broadcast_to(0.0, x.shape)
+    updates = [b(op, s, picked, *where, index=index) for op in ("add_at", "setitem") for s in starts]
+    assert b.check(picked, *updates).run(labels + 1, x) is None
+
+
+@pytest.mark.parametrize("rows", [6000, 6007, 4099])
+@pytest.mark.parametrize("outputs", [3, 48])
+def test_row_wise_programs_run_in_tiles(rows, outputs):
+    b = Builder()
+    x, w, v = (b.input(rng.integers(-1, 2, s).astype("f4")) for s in [(rows, 20), (20, 200), (200, outputs)])
+    flip = lambda a: b("transpose", a, axes=(1, 0))
+    h = b("maximum", b("matmul", x, w), np.float32(0))
+    y = b("sign", b("matmul", h, v))
+    back = b("cumsum", b("sign", b("matmul", y, flip(v))), axis=1)
+    results = b("matmul", flip(h), y), b("matmul", flip(x), back), b("max", back, axis=(0,)), y
+    b.check(*results)
+    assert build_program(b.graph(*results))[0].arena_bytes < rows * 200 * 4 * thread_count() / 2
 
 
 def test_element_writes_take_linear_memory_and_time():
@@ -83,6 +109,15 @@ def test_linear_algebra(dtype, shape):
         outputs += [b("solve_triangular", b.input(np.tril(regular)), given, lower=True)]
         outputs += [b("solve_triangular", b.input(np.triu(regular)), given, lower=False)]
     b.check(*outputs, ulps=16 + order, scale=4)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (7, 3), (5, 5), (20_000, 31), (20_000, 19_970)])
+def test_convolutions(sizes):
+    b = Builder()
+    a, v = (b.input(rng.integers(-3, 4, size).astype(dtype)) for size, dtype in zip(sizes, ["f8", "f4"]))
+    b.check(
+        b("convolve", a, v, mode="valid"), b("convolve", a, v, mode="full"), b("convolve", v, a, mode="full")
+    )
 
 
 def test_determinants_of_singular_matrices():

@@ -11,6 +11,7 @@ import numpy as np
 
 from tape.backends.native import jit
 from tape.backends.native.arena import ALIGNMENT
+from tape.backends.native.complexes import is_complex, split_complex
 from tape.backends.native.entry import Header, Port, make_builtin
 from tape.backends.native.lowering import Unsupported, is_emitted, native
 from tape.backends.native.overwriting import find_overwritten
@@ -121,11 +122,12 @@ def compile_graph(graph: Graph) -> Executable:
     """
     if any(v.dtype.hasobject for v in _values(graph)) or not all(v.dtype.isnative for v in graph.outputs):
         return _interpreted(graph)
-    overwritten = find_overwritten(graph)
+    real = split_complex(graph) if any(map(is_complex, _values(graph))) else graph
+    overwritten = find_overwritten(real)
     try:
-        program, _ = build_program(graph, overwritten=overwritten)
+        program, _ = build_program(real, overwritten=overwritten)
     except Unsupported:  # One of the updates has to run on the host.
-        (program, _), overwritten = build_program(graph), {}
+        (program, _), overwritten = build_program(real), {}
     sources = {result: source for source, result in overwritten.items()}
     new_arena = partial(np.empty, program.arena_bytes + ALIGNMENT, np.uint8)
     keep: list[Any] = [new_arena(), new_arena]

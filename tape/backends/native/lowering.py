@@ -11,7 +11,7 @@ from typing import Any
 
 from tape.backends.native.steps import HEAVY, Expr, Statement, Step, literal, load
 from tape.backends.native.views import DType, Shape, View, allocate, axis_order, constant_view
-from tape.graph import Graph, Value
+from tape.graph import Graph, Node, Value
 
 _MAX_RECIPE_COST, _MAX_RECIPE_LOADS = 128, 12
 _RECOMPUTE_FROM_BYTES = 16 * 1024
@@ -20,6 +20,10 @@ _LITERALS = (0, 1, -1, 2)  # Other numbers are loaded, so that loops that differ
 
 class Unsupported(Exception):
     """A rule leaves its node to the host."""
+
+
+class HostNode(Node):
+    """A node that runs on the host, whatever its op type."""
 
 
 def is_emitted(dtype: DType) -> bool:

@@ -5,14 +5,16 @@ from functools import lru_cache
 from itertools import chain
 from math import prod
 
-from tape.backends.native.emit.blocks import Gemm, GemmSizes, Pack, Transpose
+from tape.backends.native.emit.blocks import TRANSPOSED_COLUMNS, Gemm, GemmSizes, Pack, Transpose
 from tape.backends.native.emit.solvers import STRIP_VECTORS, Factor, Substitute
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.nests import MIN_TRANSPOSED, count_tasks
-from tape.backends.native.steps import Call, Product
+from tape.backends.native.steps import Call, Product, Statement, apply, load
 from tape.backends.native.threads import thread_count
 from tape.backends.native.views import DType, View, allocate
 
+MIN_DEPTH, MAX_DEPTH = 16, 2048
+"""A panel is packed in square blocks of vectors, and must fit a second-level cache."""
 _MAX_ROWS_IN_BLOCK, _MIN_PACKED_ROWS = 192, 96
 _CACHED_BYTES = 128 * 1024
 
@@ -57,12 +59,41 @@ def is_packed(b: View, rows: int) -> bool:
     return rows >= 32 and b.strides[-2] > 4 * lanes if b.strides[-1] == 1 else b.strides[-2] == 1
 
 
+def split_depth(product: Product) -> list[Product | Statement]:
+    """Cut a long inner axis into pieces, which keeps sums accurate and gives every thread a share."""
+    a, b, c, last = product.a, product.b, product.c, len(product.c.shape) - 1
+    depth, piece = a.shape[-1], max(256, 4 * min(c.shape[-2:]))
+    if depth <= MAX_DEPTH and (depth < 4 * piece or c.size > 4096):
+        return [product]
+    piece = next((n for n in range(piece, piece // 2, -1) if depth % n == 0), piece)
+    count, rest = divmod(depth, piece)
+    if 0 < rest < MIN_DEPTH:
+        count, rest = count - 1, rest + piece
+    parts = allocate((count + bool(rest), *c.shape), c.buffer.dtype)
+
+    def pieces(view: View, axis: int, start: int, number: int, extent: int) -> View:
+        first, step = view.narrow(axis, start * piece, extent), view.strides[axis] * extent * (number > 1)
+        return first._replace(shape=(number, *first.shape), strides=(step, *first.strides))
+
+    steps: list[Product | Statement] = [
+        Product(pieces(a, last, *span), pieces(b, last - 1, *span), parts.narrow(0, *span[:2]))
+        for span in [(0, count, piece), (count, 1, rest)][: 1 + bool(rest)]
+    ]
+    steps.append(Statement(c.broadcast(parts.shape), load(parts), "add"))
+    if product.addend:
+        steps.append(Statement(c, apply("add", load(c), load(product.addend))))
+    return steps
+
+
 def product_call(product: Product, may_split: bool) -> Call:
     """The call that computes a product."""
     a, b, c, addend = product.a, product.b, product.c, product.addend
     (rows, columns), depth, dtype = c.shape[-2:], a.shape[-1], a.buffer.dtype
     height, width = choose_tile(rows, columns, dtype)
-    packs, is_transposed = is_packed(b, rows), b.strides[-1] != 1
+    is_transposed = columns > 1 and b.strides[-1] != 1
+    packs = is_transposed or is_packed(b, rows)
+    if is_transposed and depth < MACHINE.lanes(dtype):
+        raise AssertionError(f"{b} is too shallow to pack")
     batch, problems = _batch([*product.reads, c], range(len(a.shape) - 2)), prod(a.shape[:-2])
     tiles, panels = -(-rows // height), -(-columns // width)
     work = (a.size / 2 + 2 * rows * problems) * -(-columns // MACHINE.lanes(dtype))
@@ -95,29 +126,18 @@ def product_call(product: Product, may_split: bool) -> Call:
 
 def transposing_call(source: View, target: View, may_split: bool) -> Call | None:
     """A copy between views that are contiguous along different axes, if both of those are long enough."""
-    if 1 not in source.strides or 1 not in target.strides or source.buffer.dtype.itemsize < 4:
+    axes, dtype = _batch([source, target], range(len(source.shape))), source.buffer.dtype
+    down, across = (next((row for row in axes if row[place] == 1), None) for place in (1, 2))
+    if not down or not across or down is across or not across[1] or dtype.itemsize < 4:
         return None
-    down, across = source.strides.index(1), target.strides.index(1)
-    rows, columns, dtype = source.shape[down], source.shape[across], source.buffer.dtype
-    if down == across or min(rows, columns) < MIN_TRANSPOSED or not source.strides[across]:
+    rows, columns, batch = down[0], across[0], [row for row in axes if row is not down and row is not across]
+    if min(rows, columns) < MIN_TRANSPOSED:
         return None
     side = min(MACHINE.lanes(dtype), 1 << min(rows, columns).bit_length() - 1)
-    batch = _batch(
-        [source, target], [axis for axis in range(len(source.shape)) if axis not in (down, across)]
-    )
-    strips, work = -(-rows // side), 4 * source.size / side
-    units = strips * source.size // (rows * columns)
-    tasks = min(count_tasks(work * may_split), units)
-    numbers = [
-        units,
-        tasks,
-        strips,
-        rows,
-        columns,
-        source.strides[across],
-        target.strides[down],
-        *chain(*batch),
-    ]
+    blocks, strips, work = -(-columns // TRANSPOSED_COLUMNS), -(-rows // side), 4 * source.size / side
+    units = blocks * strips * source.size // (rows * columns)
+    tasks, batch = min(count_tasks(work * may_split), units), batch or [[1, 0, 0]]
+    numbers = [units, tasks, blocks, strips, rows, columns, across[1], down[2], *chain(*batch)]
     return Call(Transpose(dtype.itemsize, side, len(batch)), [source], [target], work, tasks, numbers=numbers)
 
 

@@ -10,7 +10,7 @@ from tape.backends.native.views import DType, Shape, dense_strides
 
 _TASK_CYCLES = 4000  # Less than a few times this does not repay moving the data to another core.
 MAX_TASKS = 64
-_REPACK_FROM_REPEATS = 4
+_REPACK_FROM_REPEATS = 2
 _FIRST_CACHE_BYTES = 32 * 1024
 MIN_TRANSPOSED = 4
 """The shortest side of a block that is transposed in registers."""
@@ -122,7 +122,10 @@ def _repacking_cycles(body: Body, op: Op, axis: int, lanes: int) -> float | None
         return None
     strides = body.strides[op.detail]
     direct, repeats = _strided_cycles(strides[axis], lanes), _repeats(body, strides)
-    sides = body.shape[axis], body.shape[strides.index(1)] if 1 in strides else 0
+    run = 1  # The elements that lie together in the operand.
+    while run in strides and strides.index(run) != axis:
+        run *= body.shape[strides.index(run)]
+    sides = body.shape[axis], run
     if min(sides) >= MIN_TRANSPOSED and op.dtype.itemsize >= 4 and len(body.ops) > 1 and direct > 4:
         return 4 * lanes / min(*sides, lanes) / repeats
     return direct / repeats if repeats >= _REPACK_FROM_REPEATS else None
@@ -233,7 +236,7 @@ def arrange(given: Body, may_split: bool) -> Nest:
     work = _cycles(body, vector, lanes)
     width = 1 if vector is None else _width(body, body.shape[vector], lanes)
     order = _loop_order(body, vector, width)
-    layout = sorted(range(len(numbers)), key=lambda a: (numbers[a] == vector, order.index(numbers[a])))
+    innermost = vector
     body, vector = body.pick(order), None if vector is None else order.index(vector)
     split, chunk, tasks = _split(body, vector, width, work * may_split)
 
@@ -241,7 +244,9 @@ def arrange(given: Body, may_split: bool) -> Nest:
     last_axis = {number: axis for axis, number in enumerate(numbers)}
 
     def replace(operand: int) -> tuple[Shape, int]:
-        strides, size = _compact(given.shape, given.strides[operand], layout)
+        old = given.strides[operand]
+        ranks = [(number == innermost, -abs(old[last_axis[number]]), number) for number in numbers]
+        strides, size = _compact(given.shape, old, sorted(range(len(old)), key=ranks.__getitem__))
         rows[operand] = tuple(strides[last_axis[axis]] for axis in order)
         return strides, size
 

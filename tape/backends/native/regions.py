@@ -113,13 +113,10 @@ def _cut(
 
 def _cuts(group: Group) -> list[Cut]:
     if isinstance(group.step, Product):
-        product, last = group.step, len(group.step.c.shape) - 2
-        cuts = []
-        for axis in range(last + 1):
-            # The rows of the result do not move along `b`.
-            reads = [v.insert(last) if axis == last and i == 1 else v for i, v in enumerate(product.reads)]
-            min_rows = 1 if axis < last else 128 if is_packed(product.b, product.c.shape[last]) else 24
-            cuts.append(_cut(axis, reads, [product.c], set(), min_rows))
+        product, (a, b, c, *addend) = group.step, group.step.cubes()
+        rows = 128 if is_packed(product.b, product.c.shape[-2]) else 24
+        min_rows = [1] * (len(c.shape) - 3) + [rows, 0 if addend else 64, 64]
+        cuts = [_cut(axis, [a, b, *addend], [c], set(), n) for axis, n in enumerate(min_rows) if n]
         return [cut for cut in cuts if cut]
     if group.step or group.members[0].statement.scatter:
         return []

@@ -63,10 +63,11 @@ class Expr:
         return Expr(self.op, self.dtype, tuple(args), view, self.detail)
 
 
-_COSTS = {"load": 0, "literal": 0, "position": 0, "divide": 8, "sqrt": 14, "gather": 12, "ufunc": 60}
+_COSTS = {"load": 0, "literal": 0, "position": 0, "divide": 8, "sqrt": 14, "gather": 6, "ufunc": 60}
 _COSTS |= dict.fromkeys(("exp", "expm1", "floor_divide", "remainder"), 24)
 _COSTS |= dict.fromkeys(("log", "log1p", "tanh", "tanh_slope", "expit", "sin", "cos"), 36)
 _COSTS |= dict.fromkeys(("logaddexp", "erf", "erfc", "ndtr"), 64)
+_COSTS |= {"gammaln": 110, "psi": 110}
 
 
 def op_cost(op: str) -> int:
@@ -173,6 +174,19 @@ class Product:
     def writes(self) -> list[View]:
         """The views that it writes."""
         return [self.c]
+
+    def cubes(self) -> list[View]:
+        """``a``, ``b``, ``c`` and any addend, all over the axes (batch, rows, depth, columns)."""
+        axis, shape = len(self.a.shape), (*self.a.shape, self.b.shape[-1])
+        places = [(self.a, axis), (self.b, axis - 2), (self.c, axis - 1), (self.addend, axis - 1)]
+        return [view.insert(place).broadcast(shape) for view, place in places if view]
+
+    @staticmethod
+    def from_cubes(cubes: Sequence[View]) -> "Product":
+        """The inverse of ``cubes``."""
+        axis = len(cubes[0].shape) - 1
+        places = zip(cubes, (axis, axis - 2, axis - 1, axis - 1))
+        return Product(*(view.pick([a for a in range(axis + 1) if a != place]) for view, place in places))
 
 
 Step = Statement | Product | Call

@@ -4,7 +4,7 @@ Its temporaries shrink to one tile and stay in the cache, and threads meet only 
 """
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
@@ -14,6 +14,7 @@ from tape.backends.native.emit.arithmetic import identity
 from tape.backends.native.emit.control import Tiles
 from tape.backends.native.fusion import Group, Member, alone
 from tape.backends.native.kernels import count_users, make_calls
+from tape.backends.native.matrices import MIN_DEPTH
 from tape.backends.native.nests import MAX_TASKS
 from tape.backends.native.regions import MIN_TILES, Region, find_regions
 from tape.backends.native.steps import (
@@ -41,29 +42,30 @@ def _tile_rows(region: Region) -> int:
     grains = {(cut.rows // region.rows, cut.grain) for cut in region.members.values()}
 
     def misfit(rows: int) -> float:
-        tiles, waste = (
-            region.rows // rows,
-            max(-rows * each % grain / (rows * each) for each, grain in grains),
-        )
+        tiles = region.rows // rows
+        waste = max(-rows * each % grain / (rows * each) for each, grain in grains)
         return max(rows / ideal, ideal / rows) + 4 * min(waste, 0.5) + 4 * (tiles % 2) / tiles
 
     near = range(
         max(-(-region.rows // limit), int(ideal / 2)), min(int(ideal * 2), region.rows // MIN_TILES) + 1
     )
-    return min([rows for rows in near if region.rows % rows == 0] or near or [1], key=misfit)
+    return min(
+        [rows for rows in near if region.rows % rows == 0] or near or [region.rows // MIN_TILES], key=misfit
+    )
 
 
+@dataclass
 class _Tiler:
     """Makes the program for tiles of ``rows`` rows from row ``start`` on."""
 
-    def __init__(
-        self, region: Region, local: set[Buffer], sums: dict[View, View], start: int, rows: int
-    ) -> None:
-        self.region, self.local, self.sums, self.start, self.rows = region, local, sums, start, rows
-        self.buffers: dict[tuple[Buffer, int], Buffer] = {}
-        self.operands: list[
-            tuple[View, int, int]
-        ] = []  # With the elements that a tile and a task move it by.
+    region: Region
+    local: set[Buffer]
+    sums: dict[View, tuple[View, str]]  # For each reduction over the rows: the tasks' parts, and its op.
+    accumulates: bool  # Whether a task has more than one tile.
+    start: int
+    rows: int
+    buffers: dict[tuple[Buffer, int], Buffer] = field(default_factory=dict)
+    operands: list[tuple[View, int, int]] = field(default_factory=list)  # With steps by tile and by task.
 
     def _outside(self, buffer: Buffer, row: int, task: int = 0) -> Buffer:
         """The tile's own name for a buffer of the enclosing program."""
@@ -76,10 +78,9 @@ class _Tiler:
     def _shrink(self, number: int, period: int) -> int:
         return number // period * (period // self.region.rows * self.rows)
 
-    def _narrow(self, view: View, axis: int, moves: bool = True) -> View:
+    def _narrow(self, view: View, axis: int) -> View:
         buffer, each = view.buffer, view.shape[axis] // self.region.rows
-        row = view.strides[axis] * each if moves else 0
-        view = view.narrow(axis, 0, each * self.rows) if moves else view
+        row, view = view.strides[axis] * each, view.narrow(axis, 0, each * self.rows)
         if buffer is NOWHERE:
             return view
         if buffer not in self.local:
@@ -90,43 +91,34 @@ class _Tiler:
         offset = self._shrink(view.offset, period) + view.offset % period
         return View(self.buffers.setdefault((buffer, 0), small), view.shape, strides, offset)
 
-    def _groups(self, group: Group, axis: int, accumulates: bool) -> list[Group]:
-        if isinstance(product := group.step, Product):
-            a, c = self._narrow(product.a, axis), self._narrow(product.c, axis)
-            b = self._narrow(product.b, axis, moves=axis < len(c.shape) - 2)
-            addend = product.addend and self._narrow(product.addend, axis)
-            return [Group(0, replace(product, a=a, b=b, c=c, addend=addend))]
-        shape = (
-            *group.shape[:axis],
-            group.shape[axis] // self.region.rows * self.rows,
-            *group.shape[axis + 1 :],
-        )
-        members, later = [], []
-        for member in group.members:
-            statement, views = member.statement, {}
-            for key, view in member.views.items():
-                if key != statement.target or view not in self.sums:
-                    views[key] = self._narrow(view, axis)
-                    continue
-                parts = self.sums[view]
-                own = parts.narrow(0, 0, 1).pick(range(1, len(parts.shape)))
-                total = own._replace(buffer=self._outside(parts.buffer, 0, parts.strides[0]))
-                if accumulates:
-                    own = own._replace(buffer=Buffer(own.buffer.dtype, own.size))
-                    later.append(
-                        alone(Statement(total, apply(statement.combine or "", load(own), load(total))))
-                    )
-                views[key] = (own if accumulates else total).broadcast(shape)
-            members.append(Member(statement, views))
+    def _part(self, view: View, axis: int, later: list[Group]) -> View:
+        """A member's view for one tile. A reduction over the rows goes to the task's own part."""
+        if view not in self.sums:
+            return self._narrow(view, axis)
+        parts, combine = self.sums[view]
+        total = View(self._outside(parts.buffer, 0, parts.strides[0]), parts.shape[1:], parts.strides[1:])
+        own = total._replace(buffer=Buffer(total.buffer.dtype, total.size)) if self.accumulates else total
+        if self.accumulates:
+            later.append(alone(Statement(total, apply(combine, load(own), load(total)))))
+        return own.broadcast(view.narrow(axis, 0, view.shape[axis] // self.region.rows * self.rows).shape)
+
+    def _groups(self, group: Group, axis: int) -> list[Group]:
+        later: list[Group] = []
+        if isinstance(group.step, Product):
+            cubes = [self._part(view, axis, later) for view in group.step.cubes()]
+            return [Group(0, Product.from_cubes(cubes)), *later]
+        parts = {view: self._part(view, axis, later) for view in dict.fromkeys(group.views())}
+        shape = next(iter(parts.values())).shape
         axes = [a for a, extent in enumerate(shape) if extent > 1]
         members = [
-            Member(m.statement, {key: view.pick(axes) for key, view in m.views.items()}) for m in members
+            Member(member.statement, {key: parts[view].pick(axes) for key, view in member.views.items()})
+            for member in group.members
         ]
         return [Group(0, None, tuple(shape[a] for a in axes), members), *later]
 
-    def call(self, tiles: int, tasks: int, accumulates: bool) -> Call:
+    def call(self, tiles: int, tasks: int) -> Call:
         members = self.region.members.items()
-        groups = [new for group, cut in members for new in self._groups(group, cut.axis, accumulates)]
+        groups = [new for group, cut in members for new in self._groups(group, cut.axis)]
         calls = make_calls(groups, count_users(groups), {}, may_split=False)
         program = Program(calls, *place_buffers(calls), [])
         arenas = allocate((program.arena_bytes * thread_count(),), np.dtype(np.uint8))
@@ -138,15 +130,23 @@ class _Tiler:
         )
 
 
+def _results(group: Group) -> list[tuple[View, str | None]]:
+    if isinstance(group.step, Product):
+        return [(group.step.cubes()[2], "add")]
+    return [(m.views[m.statement.target], m.statement.combine) for m in group.members]
+
+
 def _region_calls(region: Region, users: Counter[Buffer]) -> list[Call]:
     rows, inside = _tile_rows(region), count_users(list(region.members))
     tiles, rest = divmod(region.rows, rows)
+    if 0 < rest < MIN_DEPTH:  # Too few for a product to pack, so they join the last tile.
+        tiles, rest = tiles - 1, rest + rows
     local = {b for b in region.written if inside[b] == users[b] and b.slot is None and region.periods[b]}
     reductions = {
-        view: member.statement.combine or ""
+        view: combine
         for group, cut in region.members.items()
-        for member in group.members
-        if not (view := member.views[member.statement.target]).strides[cut.axis]
+        for view, combine in _results(group)
+        if combine and not view.strides[cut.axis]
     }
     # Each task has a part of every reduction over the rows, which are joined afterwards.
     kept = {view: tuple(n if s else 1 for n, s in zip(view.shape, view.strides)) for view in reductions}
@@ -155,12 +155,13 @@ def _region_calls(region: Region, users: Counter[Buffer]) -> list[Call]:
     for view, combine in reductions.items():
         dtype, total = view.buffer.dtype, view._replace(shape=kept[view])
         order = [0, *(axis + 1 for axis in axis_order(total.shape, [total]))]
-        sums[view] = parts = allocate((tasks, *total.shape), dtype, order)
+        parts = allocate((tasks, *total.shape), dtype, order)
+        sums[view] = parts, combine
         before += [alone(Statement(parts, literal(identity(combine, dtype), dtype)))] * accumulates
         after.append(alone(Statement(total.broadcast(parts.shape), load(parts), combine)))
-    calls = [_Tiler(region, local, sums, 0, rows).call(tiles, tasks, accumulates)]
+    calls = [_Tiler(region, local, sums, accumulates, 0, rows).call(tiles, tasks)]
     if rest:
-        calls.append(_Tiler(region, local, sums, tiles * rows, rest).call(1, 1, accumulates))
+        calls.append(_Tiler(region, local, sums, accumulates, tiles * rows, rest).call(1, 1))
     return [*make_calls(before, users, {}), *calls, *make_calls(after, users, {})]
 
 

@@ -156,9 +156,15 @@ def axis_order(shape: Shape, views: Sequence[View]) -> list[int]:
     for view in views:
         if not view.repeats:
             return sorted(axes, key=lambda axis: -abs(view.strides[axis]))
-    # With no layout to follow, a long axis goes innermost in place of one too short to fill vectors.
-    longest, last = max(axes, key=shape.__getitem__), shape[axes[-1]]
-    if last < 32 and last % 16 and shape[longest] >= 3 * last:
-        axes.remove(longest)
-        axes.append(longest)
+    # With no layout to follow, a better axis goes innermost in place of one too short to fill vectors.
+    best = max(reversed(axes), key=lambda axis: _fitness(shape[axis]))
+    if shape[axes[-1]] < 32 and _fitness(shape[best]) > 1.25 * _fitness(shape[axes[-1]]):
+        axes.remove(best)
+        axes.append(best)
     return axes
+
+
+def _fitness(extent: int) -> float:
+    """Roughly the share of an innermost loop's time that does useful work."""
+    extent = min(max(extent, 1), 128)
+    return extent / (-(-extent // 16) * 16 + 8 * (extent % 16 > 0))

@@ -9,10 +9,11 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
+from typing import Any
 
 import numpy as np
 
-from tape.backends.native.emit import functions
+from tape.backends.native.emit import functions, special
 from tape.backends.native.emit.control import call_inner_loop
 from tape.backends.native.emit.ir import Register
 from tape.backends.native.emit.memory import Lanes, element_type, stored_type
@@ -103,11 +104,13 @@ _SERIES: dict[str, Formula] = {
     "tanh": functions.tanh,
     "tanh_slope": functions.tanh_slope,
     "expit": functions.expit,
-    "erf": functions.erf,
-    "erfc": functions.erfc,
-    "ndtr": functions.ndtr,
-    "sin": lambda a: _sine(np.sin, a),
-    "cos": lambda a: _sine(np.cos, a),
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "ndtr": special.ndtr,
+    "gammaln": lambda a: _gamma("gammaln", special.gammaln, a),
+    "psi": lambda a: _gamma("psi", special.digamma, a),
+    "sin": lambda a: _sine("sin", a),
+    "cos": lambda a: _sine("cos", a),
 }
 _BOOLEANS: dict[str, Formula] = {
     "add": operator.or_,
@@ -155,15 +158,16 @@ _FORMULAS = {
 }
 
 
+def _ufunc_named(name: str) -> Any:
+    return getattr(np, name, None) or getattr(sys.modules.get("scipy.special"), name, None)
+
+
 def is_inlined(ufunc: np.ufunc, dtype: DType) -> bool:
     """Whether there is a formula here for a ufunc on operands of this dtype."""
     name = ufunc.__name__
-    is_genuine = any(
-        getattr(sys.modules.get(module), name, None) is ufunc for module in ("numpy", "scipy.special")
-    )
-    if name in ("sin", "cos") and not find_loop(ufunc, (dtype, dtype)):
+    if name not in _FORMULAS[dtype.kind] or _ufunc_named(name) is not ufunc:
         return False
-    return is_genuine and name in _FORMULAS[dtype.kind] and (MACHINE.has_fma or name not in _SERIES)
+    return name not in _SERIES or (MACHINE.has_fma and bool(find_loop(ufunc, (dtype,) * ufunc.nargs)))
 
 
 def compute(name: str, dtype: DType, args: Sequence[Register]) -> Register:
@@ -229,13 +233,21 @@ def call_ufunc(loop: InnerLoop, args: Sequence[Register], output: int, lanes: La
     return from_memory(f.assign(result.element, result.lanes, f"freeze {result}"), dtype)
 
 
-def _sine(ufunc: np.ufunc, x: Register) -> Register:
-    if x.lanes == 1:
-        return x.intrinsic(ufunc.__name__)
-    f, dtype = x.f, np.dtype(f"f{x.bits // 8}")
-    result, is_large = [functions.sine(x, int(ufunc is np.cos))], abs(x) > functions.sine_limit(x)
-    with f.when(f.call(f"llvm.vector.reduce.or.{is_large.suffix}", "i1", [is_large]), result):
-        loop = find_loop(ufunc, (dtype, dtype))
+def _within(name: str, x: Register, is_outside: Register, usual: Register) -> Register:
+    """A formula's result, with the lanes that it does not cover taken from the ufunc's own loop."""
+    f, dtype, result = x.f, np.dtype(f"f{x.bits // 8}"), [usual]
+    with f.when(f.call(f"llvm.vector.reduce.or.{is_outside.suffix}", "i1", [is_outside]), result):
+        loop = find_loop(_ufunc_named(name), (dtype, dtype))
         assert loop
-        result[0] = is_large.select(call_ufunc(loop, [x], 0, Lanes(x.lanes, x.lanes)), result[0])
+        result[0] = is_outside.select(call_ufunc(loop, [x], 0, Lanes(x.lanes, x.lanes)), usual)
     return result[0]
+
+
+def _sine(name: str, x: Register) -> Register:
+    if x.lanes == 1:
+        return x.intrinsic(name)
+    return _within(name, x, abs(x) > functions.sine_limit(x), functions.sine(x, int(name == "cos")))
+
+
+def _gamma(name: str, formula: Formula, x: Register) -> Register:
+    return _within(name, x, ~((x > 1e-30) & (x < 1e30)), formula(x))

@@ -8,6 +8,9 @@ from tape.backends.native.emit.memory import Lanes, load_vector, operand, store_
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.views import DType
 
+TRANSPOSED_COLUMNS = 256
+"""The columns in one unit of a transposing copy."""
+
 
 class Numbers:
     """Reads, in order, the numbers that follow a routine's operands."""
@@ -129,13 +132,15 @@ class Gemm:
 def _transpose_block(
     source: Register, source_row: Register, target: Register, target_row: Register, element: str, side: int
 ) -> None:
-    low = [lane // 2 + side * (lane % 2) for lane in range(side)]
-    high, lines = [lane + side // 2 for lane in low], []
+    lines = []
     for _ in range(side):
         lines.append(source.load(element, side))
         source = source.at(source_row, element)
-    for _ in range(side.bit_length() - 1):  # So many perfect shuffles make a transpose.
-        lines = [a.shuffle(picks, b) for a, b in zip(lines, lines[side // 2 :]) for picks in (low, high)]
+    low = [lane // 2 + side * (lane % 2) for lane in range(side)]
+    high = [lane + side // 2 for lane in low]
+    # So many perfect shuffles make a transpose. As a loop, LLVM does not spend long trying to merge them.
+    with source.f.loop(0, side.bit_length() - 1, 1, lines):
+        lines[:] = [a.shuffle(picks, b) for a, b in zip(lines, lines[side // 2 :]) for picks in (low, high)]
     for line in lines:
         target.store(line)
         target = target.at(target_row, element)
@@ -158,7 +163,10 @@ class Pack:
                     source.at(row * stride, element).load(element, self.width)
                 )
         else:
-            side, width = MACHINE.lanes(self.dtype), f.constant(self.width)
+            side, width = (
+                min(MACHINE.lanes(self.dtype), 1 << self.width.bit_length() - 1),
+                f.constant(self.width),
+            )
             with f.loop(0, self.width, side) as across, f.loop(0, depth, side) as down:
                 column, row = (
                     across.intrinsic("smin", self.width - side),
@@ -173,8 +181,8 @@ class Pack:
 class Transpose:
     """Copies square blocks, transposing them in registers. As in ``Gemm``, the last ones overlap.
 
-    After its share come the number of strips, the target's rows and columns, and the strides between
-    the source's rows and between the target's.
+    After its share come the numbers of blocks of columns and of strips, the target's rows and columns,
+    and the strides between the source's rows and between the target's.
     """
 
     itemsize: int
@@ -185,10 +193,11 @@ class Transpose:
         """Write the function."""
         element, side, numbers = f"i{8 * self.itemsize}", self.side, Numbers(f, 2)
         with f.loop(*numbers.share()) as unit:
-            strips, rows, columns, source_row, target_row = numbers.take(5)
-            source, target = numbers.batch(self.batch_axes, unit // strips, element)
+            blocks, strips, rows, columns, source_row, target_row = numbers.take(6)
+            source, target = numbers.batch(self.batch_axes, unit // (strips * blocks), element)
             row = (unit % strips * side).intrinsic("smin", rows - side)
-            with f.loop(0, columns, side) as start:
+            first = unit // strips % blocks * TRANSPOSED_COLUMNS
+            with f.loop(first, (first + TRANSPOSED_COLUMNS).intrinsic("smin", columns), side) as start:
                 column = start.intrinsic("smin", columns - side)
                 places = (
                     source.at(column * source_row + row, element),

@@ -6,7 +6,6 @@ units in the last place, with NumPy's values at zeros, infinities, NaN and subno
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import cache
 from math import factorial, inf, log, nan, pi, sqrt
 from typing import NamedTuple
 
@@ -26,7 +25,7 @@ class _Format(NamedTuple):
     exp_terms: int
     log_terms: int
     sin_terms: int
-    erfc_terms: int
+    fitted_terms: int
 
     @property
     def rounder(self) -> float:
@@ -41,31 +40,33 @@ class _Format(NamedTuple):
         return result
 
 
-_FORMATS = {
+FORMATS = {
     "float": _Format(np.float32, "i32", 23, 127, 7, 4, 6, 11),
     "double": _Format(np.float64, "i64", 52, 1023, 13, 9, 10, 24),
 }
 
 
-def _fma(a: Register, b: Operand, c: Operand) -> Register:
+def fma(a: Register, b: Operand, c: Operand) -> Register:
+    """a * b + c, rounded once."""
     return a.intrinsic("fma", b, c)
 
 
-def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
+def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     """Horner's rule on pairs of terms, which halves the chain of dependent instructions."""
     pairs = [coefficients[i : i + 2] for i in range(0, len(coefficients), 2)]
     square = x * x
-    result, *lower = [_fma(x, pair[1], pair[0]) if pair[1:] else x.like(pair[0]) for pair in reversed(pairs)]
+    result, *lower = [fma(x, pair[1], pair[0]) if pair[1:] else x.like(pair[0]) for pair in reversed(pairs)]
     for term in lower:
-        result = _fma(result, square, term)
+        result = fma(result, square, term)
     return result
 
 
 def _bits(x: Register) -> Register:
-    return x.convert("bitcast", _FORMATS[x.element].integer)
+    return x.convert("bitcast", FORMATS[x.element].integer)
 
 
-def _at_most(x: Register, limit: float) -> Register:
+def at_most(x: Register, limit: float) -> Register:
+    """The smaller of the two, keeping NaN."""
     return (x > limit).select(limit, x)
 
 
@@ -74,24 +75,24 @@ def _at_least(x: Register, limit: float) -> Register:
 
 
 def _power_of_two(n: Register, element: str) -> Register:
-    form = _FORMATS[element]
+    form = FORMATS[element]
     return ((n + form.bias) << form.fraction_bits).convert("bitcast", element)
 
 
 def _exp_parts(x: Register) -> tuple[Register, Register]:
     """An integer n and a small p with exp(x) = 2**n * (1 + p)."""
-    form = _FORMATS[x.element]
-    shifted = _fma(x, 1 / log(2), form.rounder)
+    form = FORMATS[x.element]
+    shifted = fma(x, 1 / log(2), form.rounder)
     n, r = shifted - form.rounder, x
     for piece in form.pieces(_LN2, 2):
-        r = _fma(n, -piece, r)
-    series = _polynomial(r, [1 / factorial(k) for k in range(2, form.exp_terms + 1)])
-    return _bits(shifted) - _bits(x.like(form.rounder)), _fma(series, r * r, r)
+        r = fma(n, -piece, r)
+    series = polynomial(r, [1 / factorial(k) for k in range(2, form.exp_terms + 1)])
+    return _bits(shifted) - _bits(x.like(form.rounder)), fma(series, r * r, r)
 
 
 def _exp_limit(x: Register) -> float:
     """Beyond this, exp has certainly overflowed or underflowed."""
-    form = _FORMATS[x.element]
+    form = FORMATS[x.element]
     return (form.bias + form.fraction_bits + 2) * log(2)
 
 
@@ -107,27 +108,27 @@ def exp(x: Register) -> Register:
         return x.intrinsic("exp")
     # Lanes that underflow are computed at zero: a subnormal intermediate is slow on many processors.
     vanishes = x < -_exp_limit(x)
-    n, p = _exp_parts(vanishes.select(0, _at_most(x, _exp_limit(x))))
+    n, p = _exp_parts(vanishes.select(0, at_most(x, _exp_limit(x))))
     return vanishes.select(0, _scaled(p + 1, n))
 
 
 def _moderate_expm1(x: Register) -> Register:
     n, p = _exp_parts(x)
     scale = _power_of_two(n, x.element)
-    return _fma(scale, p, scale - 1)
+    return fma(scale, p, scale - 1)
 
 
 def expm1(x: Register) -> Register:
     """e**x - 1."""
-    n, p = _exp_parts(_at_least(_at_most(x, _exp_limit(x)), -50))
+    n, p = _exp_parts(_at_least(at_most(x, _exp_limit(x)), -50))
     scale = _power_of_two(n, x.element)
-    result = (x > 50).select(_scaled(p + 1, n), _fma(scale, p, scale - 1))
+    result = (x > 50).select(_scaled(p + 1, n), fma(scale, p, scale - 1))
     return x.equals(0).select(x, result)
 
 
 def tanh(x: Register) -> Register:
     """The hyperbolic tangent."""
-    grown = _moderate_expm1(_at_most(abs(x), 20) * 2)
+    grown = _moderate_expm1(at_most(abs(x), 20) * 2)
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
@@ -145,7 +146,7 @@ def expit(x: Register) -> Register:
 
 def _log(x: Register, correction: Register | None) -> Register:
     """log(x) + correction. With x = 2**n * (1 + f) and s = f / (2 + f), log(1 + f) is 2 atanh(s)."""
-    form = _FORMATS[x.element]
+    form = FORMATS[x.element]
     tiny = x < 2.0 ** (1 - form.bias)
     bits = _bits(tiny.select(x * 2.0**form.fraction_bits, x))
     n = (bits - _bits(x.like(sqrt(0.5)))) >> form.fraction_bits
@@ -154,10 +155,10 @@ def _log(x: Register, correction: Register | None) -> Register:
     count = tiny.select(count - form.fraction_bits, count)
     s = f / (f + 2)
     z = s * s
-    tail = _fma(z, _polynomial(z, [2 / (2 * k + 3) for k in range(form.log_terms)]), -f)
+    tail = fma(z, polynomial(z, [2 / (2 * k + 3) for k in range(form.log_terms)]), -f)
     high, low = form.pieces(_LN2, 2)
-    small = _fma(count, low, correction) if correction else count * low
-    result = _fma(count, high, _fma(s, tail, small) + f)
+    small = fma(count, low, correction) if correction else count * low
+    result = fma(count, high, fma(s, tail, small) + f)
     special = x.equals(0).select(-inf, (x < 0).select(nan, x))
     return ((x > 0) & (x < inf)).select(result, special)
 
@@ -181,70 +182,21 @@ def logaddexp(x: Register, y: Register) -> Register:
 
 def sine_limit(x: Register) -> float:
     """The size up to which ``sine`` reduces its argument accurately."""
-    return 2.0 ** (_FORMATS[x.element].fraction_bits // 2 + 4)
+    return 2.0 ** (FORMATS[x.element].fraction_bits // 2 + 4)
 
 
 def sine(x: Register, quarter_turns: int) -> Register:
     """sin(x), or with one quarter turn cos(x)."""
-    form = _FORMATS[x.element]
-    shifted = _fma(x, 1 / pi, 0.5) + form.rounder if quarter_turns else _fma(x, 1 / pi, form.rounder)
+    form = FORMATS[x.element]
+    shifted = fma(x, 1 / pi, 0.5) + form.rounder if quarter_turns else fma(x, 1 / pi, form.rounder)
     n, r = shifted - form.rounder, x
     if quarter_turns:
         n -= 0.5
     for piece in form.pieces(_PI, 3):
-        r = _fma(n, -piece, r)
+        r = fma(n, -piece, r)
     z = r * r
-    series = _polynomial(z, [(-1) ** k / factorial(2 * k + 1) for k in range(1, form.sin_terms + 1)])
-    size = _at_most(abs(_fma(series, z * r, r)), 1)
+    series = polynomial(z, [(-1) ** k / factorial(2 * k + 1) for k in range(1, form.sin_terms + 1)])
+    size = at_most(abs(fma(series, z * r, r)), 1)
     sign = _bits(shifted) << (x.bits - 1)
     result = (_bits(size.intrinsic("copysign", r)) ^ sign).convert("bitcast", x.element)
     return result if quarter_turns else x.equals(0).select(x, result)
-
-
-_ERFC_CENTRE = 3.75
-
-
-@cache
-def _erfc_series(terms: int) -> list[float]:
-    """A polynomial in q = (z - c) / (z + c) for (1 + 2z) exp(z**2) erfc(z), which varies little."""
-    from scipy.special import erfcx
-
-    count = 400  # Far more nodes than terms, so that the rounding errors of the samples average out.
-    angles = np.pi * (np.arange(count) + 0.5) / count
-    z = _ERFC_CENTRE / np.tan(angles / 2) ** 2
-    samples = (1 + 2 * z) * erfcx(z) - 1.2
-    weights = np.cos(np.outer(np.arange(terms), angles)) @ samples * 2 / count
-    weights[0] = weights[0] / 2 + 1.2
-    return [float(weight) for weight in np.polynomial.chebyshev.cheb2poly(weights)]
-
-
-def _erfc(x: Register, square_scale: float) -> Register:
-    """erfc(|x| sqrt(square_scale)). The square's rounding error is corrected, as exp would magnify it."""
-    size = _at_most(abs(x), 60)
-    z, part = size * sqrt(square_scale), size * -square_scale
-    square = part * size
-    gauss = exp(square)
-    gauss = _fma(gauss, _fma(part, size, -square), gauss)
-    above, scale = z + _ERFC_CENTRE, _fma(z, 2, 1)
-    shared = x.like(1) / (above * scale)  # One division serves for two.
-    series = _polynomial((z - _ERFC_CENTRE) * scale * shared, _erfc_series(_FORMATS[x.element].erfc_terms))
-    return series * (above * shared) * gauss
-
-
-def erfc(x: Register) -> Register:
-    """The complementary error function."""
-    tail = _erfc(x, 1)
-    return (x < 0).select(x.like(2) - tail, tail)
-
-
-def erf(x: Register) -> Register:
-    """The error function."""
-    terms = range(_FORMATS[x.element].exp_terms + 1)
-    series = _polynomial(x * x, [(-1) ** k * 2 / (sqrt(pi) * factorial(k) * (2 * k + 1)) for k in terms])
-    return (abs(x) < 0.6).select(x * series, (x.like(1) - _erfc(x, 1)).intrinsic("copysign", x))
-
-
-def ndtr(x: Register) -> Register:
-    """The standard normal distribution function."""
-    tail = _erfc(x, 0.5) * 0.5
-    return (x > 0).select(x.like(1) - tail, tail)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tape.backends.native.lowering import Lowering, Unsupported, is_emitted
+from tape.backends.native.lowering import HostNode, Lowering, Unsupported, is_emitted
 from tape.backends.native.rules import elementwise, host, indexing, linalg, matmul, reductions, shapes
 from tape.graph import Node
 
@@ -20,6 +20,7 @@ _EMITTED_DTYPES: dict[str, Rule] = {
     "setitem": indexing.update,
     "add_at": indexing.update,
     "matmul": matmul.matmul,
+    "convolve": matmul.convolve,
 }
 
 
@@ -29,6 +30,8 @@ def _add(lowering: Lowering, node: Node) -> None:
 
 
 def _find_rule(node: Node) -> Rule:
+    if isinstance(node, HostNode):
+        raise Unsupported
     if node.op_type in _ANY_DTYPE:
         return _ANY_DTYPE[node.op_type]
     if not all(is_emitted(value.dtype) for value in node.inputs + node.outputs):

@@ -72,7 +72,7 @@ def _constant_power(x: Expr, exponent: Any) -> Expr | None:
         return literal(1, x.dtype)
     if x.dtype.kind == "f" and exponent == 0.5:
         return apply("sqrt", x)
-    if x.dtype.kind == "f" and exponent in (-1, -2, -3):
+    if x.dtype.kind == "f" and exponent in range(-_MAX_MULTIPLIED_POWER, 0):
         return _constant_power(apply("reciprocal", x), -exponent)
     if exponent not in range(1, _MAX_MULTIPLIED_POWER + 1):
         return None

@@ -5,12 +5,27 @@ from functools import reduce
 
 import numpy as np
 
+from tape.backends.native.emit.arithmetic import identity
 from tape.backends.native.emit.control import SameBytes
-from tape.backends.native.lowering import Lowering, Unsupported, is_emitted, native
+from tape.backends.native.lowering import Lowering, Unsupported, is_emitted, native, uniform
 from tape.backends.native.rules.host import fail_if_any
-from tape.backends.native.steps import INDEX, Call, Expr, Statement, apply, cast, compare, literal, load
+from tape.backends.native.rules.reductions import reduce_to
+from tape.backends.native.steps import (
+    INDEX,
+    Call,
+    Expr,
+    Statement,
+    apply,
+    cast,
+    compare,
+    literal,
+    load,
+    position,
+)
 from tape.backends.native.views import Shape, View, axis_order, constant_view
 from tape.graph import Index, Node, Slot, Value
+
+_MAX_MASKED = 32  # Up to this many columns, looking at them all is as quick as indexing one.
 
 
 def _select(view: View, index: Index) -> tuple[View, list[tuple[int, int]], int]:
@@ -85,12 +100,36 @@ def _locate(
     return base.insert(place, shape), load(offsets)
 
 
+def _one_per_row(lowering: Lowering, node: Node, arrays: Sequence[Value]) -> Expr | None:
+    """For ``x[arange(n), labels]``: a mask of the chosen elements, with which the op fuses like any other."""
+    shape = node.inputs[0].shape
+    if node.attrs["index"] != (Slot.ARRAY,) * 2 or len(shape) != 2 or 0 in shape:
+        return None
+    rows, labels = arrays
+    if rows.constant is None or labels.shape != shape[:1] or labels.dtype.kind not in "iu":
+        return None
+    if not np.array_equal(rows.constant, np.arange(shape[0])):
+        return None
+    key = ("labels", labels, shape)
+    if key not in lowering.memo:
+        lowering.memo[key] = lowering.store(
+            _checked_offset(lowering, labels, shape[1], 1, shape[:1]), shape[:1]
+        )
+    return compare("equal", position(shape, 1), load(lowering.memo[key].insert(1, shape[1:])))
+
+
 def getitem(lowering: Lowering, node: Node) -> None:
     """A view, or a gather."""
     (x, *arrays), (result,), index = node.inputs, node.outputs, node.attrs["index"]
     if arrays:
         if not is_emitted(x.dtype):
             raise Unsupported
+        if x.shape[-1] <= _MAX_MASKED and (mask := _one_per_row(lowering, node, arrays)):
+            # The maximum, unlike a sum, keeps the sign of a zero.
+            lowest = literal(identity("maximum", x.dtype), native(x.dtype))
+            chosen = apply("where", mask, lowering.read(x, x.shape), lowest)
+            reduce_to(lowering, result, chosen, x.shape, [1], "maximum")
+            return
         base, offsets = _locate(lowering, lowering.view(x), index, arrays)
         assert offsets
         target, formula = lowering.allocate(result), Expr("gather", native(x.dtype), (offsets,), base)
@@ -133,7 +172,17 @@ def _order_for_copy(lowering: Lowering, node: Node) -> list[int] | None:
 
 def update(lowering: Lowering, node: Node) -> None:
     """``setitem`` and ``add_at``, in place when nothing reads the old array afterwards."""
-    whole = lowering.take_over(node.inputs[0], node.outputs[0], _order_for_copy(lowering, node))
+    (x, given, *arrays), (result,) = node.inputs, node.outputs
+    is_cheap = given.dtype == x.dtype and (
+        uniform(x) is not None or max(x.shape[1:], default=0) <= _MAX_MASKED
+    )
+    if is_cheap and len(given.shape) < 2 and (mask := _one_per_row(lowering, node, arrays)):
+        old = lowering.read(x, x.shape)
+        new = lowering.read_through(given, lambda view: view.insert(len(view.shape)).broadcast(x.shape))
+        new = apply("add", old, new) if node.op_type == "add_at" else new
+        lowering.define(result, apply("where", mask, new, old))
+        return
+    whole = lowering.take_over(x, result, _order_for_copy(lowering, node))
     statement = _write(lowering, node, whole, is_postponed=False)
     if statement.target.size:
         lowering.steps.append(statement)

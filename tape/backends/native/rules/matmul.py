@@ -7,15 +7,15 @@ import numpy as np
 
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
-from tape.backends.native.matrices import is_packed
-from tape.backends.native.rules.gufuncs import call_gufunc
+from tape.backends.native.matrices import MAX_DEPTH, is_packed
+from tape.backends.native.rules.gufuncs import DOUBLE, call_gufunc
+from tape.backends.native.rules.host import fail_if_any
 from tape.backends.native.rules.reductions import reduce_to
-from tape.backends.native.steps import Product, apply, cast, literal, load
+from tape.backends.native.steps import Product, apply, cast, compare, literal, load
 from tape.backends.native.views import Buffer, DType, Shape, View, allocate, axis_order
 from tape.graph import Node, Value
 
 _MAX_FUSED_PRODUCTS = 128
-_MAX_DEPTH = 2048  # A panel of the right operand this deep still fits a second-level cache.
 
 
 def matmul(lowering: Lowering, node: Node) -> None:
@@ -41,6 +41,33 @@ def matmul(lowering: Lowering, node: Node) -> None:
         lowering.bind(result, _product(lowering, x, y, result in lowering.outputs))
 
 
+def convolve(lowering: Lowering, node: Node) -> None:
+    """A one-dimensional convolution, as a sum of products over a view of overlapping windows."""
+    (a, v), (result,) = node.inputs, node.outputs
+    if 0 in a.shape + v.shape:
+        raise Unsupported
+    if a.shape[-1] < v.shape[-1]:
+        a, v = v, a
+    *batch, count = result.shape
+    taps, signal, dtype = v.shape[-1], lowering.view(a), native(result.dtype)
+    axis, shape = len(a.shape) - 1, (*batch, taps, count)
+    if node.attrs["mode"] == "full":
+        # The padding would meet an infinite tap, which NumPy never multiplies by zero.
+        fail_if_any(
+            lowering,
+            compare("logical_not", compare("isfinite", cast(lowering.read(v, v.shape), DOUBLE))),
+            v.shape,
+        )
+        signal = allocate((*a.shape[:-1], count + taps - 1), dtype)
+        lowering.assign(signal, literal(0, dtype))
+        lowering.assign(signal.narrow(axis, taps - 1, a.shape[-1]), cast(load(lowering.view(a)), dtype))
+    line, step = signal.narrow(axis, 0, count), signal.strides[axis] * (taps > 1)
+    windows = line.insert(axis, (taps,))._replace(strides=(*line.strides[:axis], step, line.strides[axis]))
+    weights = lowering.view(v).narrow(len(v.shape) - 1, taps - 1, taps, -1).insert(len(v.shape))
+    left, right = (cast(load(view.broadcast(shape)), dtype) for view in (windows, weights))
+    reduce_to(lowering, result, apply("multiply", left, right), shape, [len(batch)], "add")
+
+
 def _operand(lowering: Lowering, value: Value, dtype: DType, batch: Shape) -> View:
     if value.dtype == dtype:
         view = lowering.view(value)
@@ -58,7 +85,7 @@ def _cycles(a: View, b: View) -> float:
 
 def _product(lowering: Lowering, a: View, b: View, c_order: bool) -> View:
     shape, dtype = (*a.shape[:-1], b.shape[-1]), a.buffer.dtype
-    if a.shape[-1] > _MAX_DEPTH and min(shape[-2:]) > 256:
+    if a.shape[-1] > MAX_DEPTH and min(shape[-2:]) > 256:
         c = allocate(shape, dtype)
         call_gufunc(lowering, np.matmul, [a, b], [c], shape[:-2], [*a.shape[-2:], shape[-1]])
         return c
@@ -66,35 +93,8 @@ def _product(lowering: Lowering, a: View, b: View, c_order: bool) -> View:
     suits = not c_order and axis_order(shape, [])[-1] == len(shape) - 2
     flipping = prod(shape) * (-0.5 if suits else 0.5)
     if _cycles(b.flip(), a.flip()) + flipping < _cycles(a, b):
-        return _deep_product(lowering, b.flip(), a.flip()).flip()
-    return _deep_product(lowering, a, b)
-
-
-def _deep_product(lowering: Lowering, a: View, b: View) -> View:
-    """Cut a long inner axis into pieces, which keeps sums accurate and gives every thread a share."""
-    shape, depth, last = (*a.shape[:-1], b.shape[-1]), a.shape[-1], len(a.shape) - 1
-    c = allocate(shape, a.buffer.dtype)
-    piece = max(256, 4 * min(shape[-2:]))
-    if depth <= _MAX_DEPTH and (depth < 4 * piece or prod(shape) > 4096):
-        _gemm(lowering, a, b, c)
-        return c
-    piece = next((n for n in range(piece, piece // 2, -1) if depth % n == 0), piece)
-    count, rest = divmod(depth, piece)
-    partial = allocate((count + bool(rest), *shape), c.buffer.dtype)
-
-    def pieces(view: View, axis: int, start: int, number: int, extent: int) -> View:
-        first = view.narrow(axis, start, extent)
-        step = view.strides[axis] * extent if number > 1 else 0
-        return first._replace(shape=(number, *first.shape), strides=(step, *first.strides))
-
-    for start, number, extent in [(0, count, piece), (count, 1, rest)][: 1 + bool(rest)]:
-        x, y = (
-            pieces(a, last, start * piece, number, extent),
-            pieces(b, last - 1, start * piece, number, extent),
-        )
-        _gemm(lowering, x, y, partial.narrow(0, start, number))
-    lowering.assign(c.broadcast(partial.shape), load(partial), combine="add")
-    return c
+        return _gemm(lowering, b.flip(), a.flip()).flip()
+    return _gemm(lowering, a, b)
 
 
 def with_contiguous_rows(lowering: Lowering, b: View) -> View:
@@ -110,7 +110,8 @@ def with_contiguous_rows(lowering: Lowering, b: View) -> View:
     return result
 
 
-def _gemm(lowering: Lowering, a: View, b: View, c: View) -> None:
+def _gemm(lowering: Lowering, a: View, b: View) -> View:
+    c = result = allocate((*a.shape[:-1], b.shape[-1]), a.buffer.dtype)
     if len(a.shape) > 2 and not any(b.strides[:-2]):
         flat_a, flat_c = (v.reshape((prod(v.shape[:-1]), v.shape[-1])) for v in (a, c))
         if flat_a and flat_c:
@@ -119,6 +120,7 @@ def _gemm(lowering: Lowering, a: View, b: View, c: View) -> None:
         b = with_contiguous_rows(lowering, b)
     lowering.steps.append(Product(a, b, c))
     lowering.memo[c.buffer] = lowering.steps[-1], a.buffer.version, b.buffer.version
+    return result
 
 
 def add_to_product(lowering: Lowering, node: Node) -> bool:

@@ -1,0 +1,124 @@
+"""SciPy's commonest special functions as vector code. Their polynomials are fitted on first use."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache
+from math import factorial, log, pi, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Polynomial, chebyshev
+
+from tape.backends.native.emit.functions import FORMATS, at_most, exp, fma, natural_log, polynomial
+from tape.backends.native.emit.ir import Register
+
+_ERFC_CENTRE = 3.75
+
+
+def _fit(function: Callable[[Any], Any], terms: int) -> list[float]:
+    """The coefficients of Chebyshev's approximation between -1 and 1."""
+    count = 1000  # Far more nodes than terms, so that the rounding errors of the samples average out.
+    angles = np.pi * (np.arange(count) + 0.5) / count
+    samples = function(np.cos(angles))
+    weights = (
+        (np.cos(np.outer(np.arange(terms), angles)) * (samples - samples.mean())).sum(axis=1) * 2 / count
+    )
+    weights[0] = weights[0] / 2 + samples.mean()
+    return [float(weight) for weight in chebyshev.cheb2poly(weights)]
+
+
+@cache
+def _erfc_series(terms: int) -> list[float]:
+    """A polynomial in q = (z - c) / (z + c) for (1 + 2z) exp(z**2) erfc(z), which varies little."""
+    from scipy.special import erfcx
+
+    def smooth(q: Any) -> Any:
+        z = _ERFC_CENTRE * (1 + q) / (1 - q)
+        return (1 + 2 * z) * erfcx(z)
+
+    return _fit(smooth, terms)
+
+
+def _erfc(x: Register, square_scale: float) -> Register:
+    """erfc(|x| sqrt(square_scale)). The square's rounding error is corrected, as exp would magnify it."""
+    size = at_most(abs(x), 60)
+    z, part = size * sqrt(square_scale), size * -square_scale
+    square = part * size
+    gauss = exp(square)
+    gauss = fma(gauss, fma(part, size, -square), gauss)
+    above, scale = z + _ERFC_CENTRE, fma(z, 2, 1)
+    shared = x.like(1) / (above * scale)  # One division serves for two.
+    series = polynomial((z - _ERFC_CENTRE) * scale * shared, _erfc_series(FORMATS[x.element].fitted_terms))
+    return series * (above * shared) * gauss
+
+
+def erfc(x: Register) -> Register:
+    """The complementary error function."""
+    tail = _erfc(x, 1)
+    return (x < 0).select(x.like(2) - tail, tail)
+
+
+def erf(x: Register) -> Register:
+    """The error function."""
+    terms = range(FORMATS[x.element].exp_terms + 1)
+    series = polynomial(x * x, [(-1) ** k * 2 / (sqrt(pi) * factorial(k) * (2 * k + 1)) for k in terms])
+    return (abs(x) < 0.6).select(x * series, (x.like(1) - _erfc(x, 1)).intrinsic("copysign", x))
+
+
+def ndtr(x: Register) -> Register:
+    """The standard normal distribution function."""
+    tail = _erfc(x, 0.5) * 0.5
+    return (x > 0).select(x.like(1) - tail, tail)
+
+
+_STIRLING_FROM = 10
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4, ...
+_DIGAMMA_ROOT = Fraction("1.461632144968362341262659542325721328468196204")
+
+
+@cache
+def _gamma_series(terms: int, is_derivative: bool) -> list[float]:
+    """A polynomial in 2x - 3 for gammaln or digamma between 1 and 2, with the zeros divided out."""
+    from scipy.special import zeta
+
+    # Taylor's series, since SciPy's own values lose digits near the zeros. The terms left out would only
+    # reach the remainder of the division.
+    k = np.arange(2, 60)
+    series = Polynomial([0, 0, *((-0.5) ** k * zeta(k, 1.5) / k)])
+    if is_derivative:
+        return _fit(series.deriv() * 4 // Polynomial([float(3 - 2 * _DIGAMMA_ROOT), 1]), terms)
+    return _fit(series * 4 // Polynomial([-1, 0, 1]), terms)
+
+
+def _rising(x: Register) -> tuple[Register, Register, Register]:
+    """For x = n + t: t, and the product (t + 1) ... (t + n - 1) with its derivative. Below 1 that is t."""
+    t = x - x.intrinsic("floor")
+    product, slope = (x < 1).select(x, 1), (x < 1).select(x.like(1), 0)
+    for k in range(1, _STIRLING_FROM - 1):
+        factor, is_past = t + k, x < k + 1
+        slope = is_past.select(slope, fma(slope, factor, product))
+        product = is_past.select(product, product * factor)
+    return t, product, slope
+
+
+def gammaln(x: Register) -> Register:
+    """The logarithm of the gamma function, for positive x of moderate size."""
+    (t, product, _), is_small, inverse = _rising(x), x < _STIRLING_FROM, x.like(1) / x
+    logarithm = natural_log(is_small.select(product, x))
+    core = t * (t - 1) * polynomial(fma(t, 2, -1), _gamma_series(FORMATS[x.element].fitted_terms, False))
+    series = polynomial(inverse * inverse, [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)])
+    large = fma(x - 0.5, logarithm - 1, fma(series, inverse, (log(2 * pi) - 1) / 2))
+    return is_small.select(core + (x < 1).select(-logarithm, logarithm), large)
+
+
+def digamma(x: Register) -> Register:
+    """The derivative of ``gammaln``, for positive x of moderate size."""
+    (t, product, slope), is_small, form = _rising(x), x < _STIRLING_FROM, FORMATS[x.element]
+    ratio, (high, low) = (
+        is_small.select(slope, 1) / is_small.select(product, x),
+        form.pieces(_DIGAMMA_ROOT - 1, 2),
+    )
+    core = (t - high - low) * polynomial(fma(t, 2, -1), _gamma_series(form.fitted_terms, True))
+    series = polynomial(ratio * ratio, [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)])
+    large = natural_log(x) - ratio * fma(series, ratio, 0.5)
+    return is_small.select(core + (x < 1).select(-ratio, ratio), large)
