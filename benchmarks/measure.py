@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.engines import is_peer
-from benchmarks.suite import load_suite
+from benchmarks.suite import Row, load_suite
 from benchmarks.worker import TimeLimitError, Worker, WorkerError
 
 TOLERANCES = {16: 2e-2, 32: 1e-3, 64: 1e-8}  # by bits; relative to a result's largest element
@@ -74,10 +74,25 @@ class Session:
             with self.attempt(name):
                 first_calls[name] = self.warm_up(worker, row, self.cells[name])
                 results[name] = worker.ask("result")
-        self.check(results, load_suite(self.suite).rows[row].tolerance)
+        definition = load_suite(self.suite).rows[row]
+        self.check(results, definition.tolerance)
         if self.plan.rounds:
             self.time_rounds(first_calls)
+            self.look_again(definition)
         return self.cells
+
+    def look_again(self, row: Row) -> None:
+        """An engine may have changed its ways during the rounds, as eager Tape does when it compiles."""
+        results = {}
+        for name, worker in list(self.workers.items()):
+            with self.attempt(name):
+                if (memory := self.cells[name].memory) is not None:
+                    self.cells[name].memory = max(memory, worker.ask("peak_memory"))
+                results[name] = worker.ask("result")
+        if (
+            row.watched and len(results) > 1
+        ):  # other rows may keep state, and have run unequal numbers of steps
+            self.check(results, row.tolerance)
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:
