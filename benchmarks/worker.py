@@ -58,6 +58,9 @@ class Runner:
         engine.watch(x)
         self.step, self.args = engine.gradient_step(lambda x: xp.sum(x * x)), (x,)
         self.time(FIRST_CALLS)
+        if name == "tape":  # a recurring tape loads the compiler's libraries, once in a process
+            self.step = engine.jit(self.step)
+            self.time(FIRST_CALLS)
         blas = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
         kernels = {f"{b['internal_api']} {b.get('architecture')}, {b['num_threads']} threads" for b in blas}
         return {"version": getattr(engine.module, "__version__", ""), "blas": "; ".join(sorted(kernels))}

@@ -177,7 +177,7 @@ _FLOAT_FIX = (
 )
 _ARRAY_FIX = (
     "`import tape.numpy as np` (for np.array, np.asarray, and arrays that you write into), "
-    "tape.scipy for SciPy's functions, and `a @ t` for `a.dot(t)`"
+    "tape.scipy for SciPy's functions, `a @ t` for `a.dot(t)`, and `df.to_numpy() @ t` for a DataFrame"
 )
 
 _new = object.__new__

@@ -1,5 +1,6 @@
 """Ops written out as a Python function that makes their NumPy calls, and computes into dead arrays."""
 
+import operator
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.dispatch import INFIX, Op
+from tape.dispatch import INFIX, Family, Op
 from tape.recording.rehearsals import Run, Translator
 from tape.tensors import Array, Tensor
 
@@ -85,7 +86,8 @@ class StraightLine(Translator):
             in_place = f"{self.constant((op.in_place or op).eager)}({arguments})"
             return f"{in_place} if {_is_spare(first)} else {fresh}" if first in dying else fresh
         spare = [name for name in dying if layout and self.layouts.get(name) == layout]
-        if spare and isinstance(op.kernel, np.ufunc) and not op.kernel.signature and op.kernel.nout == 1:
+        is_ufunc = op.family is Family.ELEMENTWISE and getattr(op.kernel, "nout", 0) == 1
+        if spare and is_ufunc and op.eager in (op.kernel, operator.neg, *INFIX):
             out = "".join(f"{name} if {_is_spare(name)} else " for name in spare)
             return f"{self.constant(op.kernel)}({arguments}, out={out}None)"
         if op.eager in INFIX and not isinstance(self.namespace.get(first), complex):
