@@ -40,6 +40,42 @@ def eig(a: Any) -> tuple[Any, Any]:
     return w.astype(dtype, copy=False), v.astype(dtype, copy=False)
 
 
+def noise(values: Any) -> Any:
+    """How far rounding can move the eigenvalues or singular values along the last axis."""
+    size = abs(values)
+    return 8 * float(np.finfo(size.dtype).eps) * size.max(axis=-1, keepdims=True) if size.size else size
+
+
+def repeated(values: Any) -> Any:
+    return (abs(values[..., None, :] - values[..., :, None]) <= noise(values)[..., None]).sum(axis=-1) > 1
+
+
+def expm(a: Any, *direction: Any) -> Any:
+    """``expm`` of a whole stack by scaling and squaring, or by the product rule its derivative in a direction.
+
+    Each halving costs a bit of precision, so this is for moderate norms.
+    """
+
+    def times(x: Any, y: Any) -> Any:
+        product = x @ y[0]
+        product[1:] += x[0] @ y[1:]
+        return product
+
+    halvings = max(int(np.frexp(np.linalg.matrix_norm(a, ord=1).max(initial=0) / 0.7)[1]), 0)
+    pair = np.stack([a, *direction], dtype=np.result_type(a, *direction, float)) * 0.5**halvings
+    square = times(pair, pair)
+    cube, fourth = times(square, pair), times(square, square)
+    total = fourth / math.factorial(16)
+    for k in (12, 8, 4, 0):  # Taylor's series, four terms at a time
+        for j, power in enumerate((pair, square, cube), k + 1):
+            total += power * (1 / math.factorial(j))
+        total[0] += np.eye(a.shape[-1]) / math.factorial(k)
+        total = times(total, fourth) if k else total
+    for _ in range(halvings):
+        total = times(total, total)
+    return total[-1].astype(np.result_type(a, *direction), copy=False)
+
+
 def cofactor(a: Any, *directions: Any) -> Any:
     """The gradient of ``det(a)``, differentiated once more along each of ``directions``."""
     if not directions:

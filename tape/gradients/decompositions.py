@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tape import ops
+from tape.backends.linalg_kernels import noise
 from tape.gradients.rules import define
 from tape.numpy._matrices import (
     adjoint,
@@ -18,7 +19,6 @@ from tape.numpy._matrices import (
     epsilon,
     half_triangle,
     identity,
-    noise,
     singular_vectors,
     substitute,
 )

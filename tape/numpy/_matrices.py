@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tape import ops
-from tape.backends.linalg_kernels import BLOCK
+from tape.backends.linalg_kernels import BLOCK, noise
 from tape.errors import TapeLinAlgError
 from tape.numpy._arguments import as_inexact
 from tape.ops import linalg
@@ -86,30 +86,18 @@ def rows_in_order(a: Array, order: Array) -> Array:
     return np.take_along_axis(a, order, axis=-2)
 
 
-def noise(values: Array) -> Array:
-    """How far rounding can move the eigenvalues or singular values along the last axis."""
-    size = abs(ops.stop_gradient(values))
-    return 8 * epsilon(values) * np.max(size, axis=-1, keepdims=True) if values.size else size
-
-
-def ties(values: Array) -> Array:
-    """For each pair of eigenvalues or singular values, whether they are equal to rounding."""
-    values = ops.stop_gradient(values)
-    return abs(values[..., None, :] - values[..., :, None]) <= noise(values)[..., None]
-
-
 def eigenvectors(v: Array, w: Array) -> Array:
     """``v``, in which the columns of repeated eigenvalues are marked as having no derivative."""
     if not isinstance(v, Tensor):
         return v
-    return linalg.no_derivative(v, np.sum(ties(w), axis=-2, keepdims=True) > 1)
+    return linalg.no_derivative(v, linalg.repeated(w)[..., None, :])
 
 
 def singular_vectors(u: Array, s: Array, v: Array) -> tuple[Array, Array]:
     """``u`` and ``v``, in which the columns that the matrix leaves open are marked as such."""
     if not isinstance(u, Tensor):
         return u, v
-    open_ = np.sum(ties(s), axis=-1) > 1
+    open_ = linalg.repeated(s)
     if u.shape[-2] != v.shape[-2] or u.dtype.kind == "c":
         open_ = open_ | (s <= noise(s))
     return basis(u, open_), basis(v, open_)

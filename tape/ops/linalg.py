@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import linalg_kernels, numpy_kernels
+from tape.backends import linalg_kernels, numpy_kernels, small_matrices
 from tape.dispatch import Family, Op
 from tape.ops.elementwise import UFUNCS
 
@@ -25,6 +25,8 @@ inv = matrix_op("inv", np.linalg.inv)
 pinv = matrix_op("pinv", np.linalg.pinv)  # attribute: rtol, which must drop nothing but rounding noise
 det = matrix_op("det", np.linalg.det)
 slogdet = matrix_op("slogdet", np.linalg.slogdet)
+for _op in (solve, inv, slogdet):
+    _op.eager = _op.plain = getattr(small_matrices, _op.op_type)
 # det's derivatives of every order: one order more for each direction.
 cofactor = Op("cofactor", linalg_kernels.cofactor, inputs="a *directions", core_dims=(2,) * 8)
 
@@ -36,5 +38,7 @@ eigvalsh = matrix_op("eigvalsh", np.linalg.eigvalsh)  # attribute: UPLO
 svd = matrix_op("svd", np.linalg.svd)  # attribute: full_matrices
 svdvals = matrix_op("svdvals", np.linalg.svdvals)
 
+# Which of the eigenvalues or singular values along the last axis equal another, to rounding.
+repeated = Op("repeated", linalg_kernels.repeated, core_dims=(1,), constant=True)
 # x itself, with a derivative of NaN where the condition holds. What is discarded later stays harmless.
 no_derivative = Op("no_derivative", lambda x, condition: x, Family.ELEMENTWISE, "x condition")

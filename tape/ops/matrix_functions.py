@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy  # its submodules load on first use
 
+from tape.backends.linalg_kernels import expm
 from tape.dispatch import Family, Op
 from tape.ops.linalg import matrix_op
 
@@ -29,6 +30,8 @@ def _keeping_dtype(name: str) -> Callable[[Any], Any]:
     """SciPy's function of a matrix, with NaN where a real matrix would give a complex one."""
 
     def kernel(a: Any) -> Any:
+        if name == "expm" and a.ndim > 2 and (np.linalg.matrix_norm(a, ord=1) < 50).all():
+            return expm(a)  # SciPy would take the matrices one by one
         result = getattr(scipy.linalg, name)(a)
         if result.dtype.kind != a.dtype.kind:
             result = np.where(result.imag.any(axis=(-2, -1), keepdims=True), np.nan, result.real)
@@ -41,6 +44,10 @@ def _frechet(a: Any, e: Any, function: str) -> Any:
     """The derivative of a matrix function along ``e``: a corner of the function of ``[[a, e], [0, a]]``."""
     a, e = np.broadcast_arrays(a, e)
     size_a, size_e = (np.linalg.matrix_norm(x, ord=1, keepdims=True) for x in (a, e))
+    if (
+        function == "expm" and (size_a < 1e3).all()
+    ):  # beyond that, SciPy's choice of scaling loses fewer digits
+        return expm(a, e)
     # A large e would make SciPy scale the block further than a needs, and lose a's digits.
     scale = np.ldexp(np.ones((), size_e.dtype), np.frexp(size_e)[1] - np.frexp(size_a)[1].clip(-20) + 4)
     n = a.shape[-1]

@@ -6,13 +6,16 @@ import numpy as np
 from scipy import special as sp
 from scipy.special import _ufuncs
 
+from tape.backends import special_kernels
+from tape.backends.cores import shared
 from tape.dispatch import Family, Op
 from tape.ops.elementwise import UFUNCS, ufunc_op
 
 
 def _declare(names: str, inputs: str | None = None, **traits: Any) -> None:
     for name in names.split():
-        ufunc_op(getattr(sp, name), inputs, **traits)
+        op = ufunc_op(getattr(sp, name), inputs, **traits)
+        op.eager = op.plain = shared(getattr(sp, name))
 
 
 _declare("gamma gammaln loggamma rgamma psi zetac")
@@ -31,6 +34,10 @@ _declare("jv yv iv kv jve yve ive kve yn kn hankel1 hankel2 hankel1e hankel2e ex
 _declare("hyp0f1", "b x")
 _declare("hyp1f1 hyperu", "a b x")
 _declare("hyp2f1", "a b c x")
+
+
+for _ufunc, _kernel in special_kernels.VECTORISED.items():
+    UFUNCS[_ufunc].eager = UFUNCS[_ufunc].plain = _kernel
 
 hurwitz_zeta = ufunc_op(_ufuncs._zeta, "s x")
 riemann_zeta = ufunc_op(_ufuncs._riemann_zeta)

@@ -7,7 +7,15 @@ from scipy import special as sp
 
 from tape.errors import NoGradientError
 from tape.gradients.rules import Formula, define
-from tape.gradients.scipy.tools import by_differences, double, in_double, no_gradient, polynomial
+from tape.gradients.scipy.tools import (
+    by_differences,
+    double,
+    fast,
+    in_double,
+    no_gradient,
+    polynomial,
+    unless,
+)
 from tape.ops.special import SPHERICAL, spherical_slope
 from tape.tensors import Array
 
@@ -20,15 +28,15 @@ def _first_over_x(x: Array, value: Array, sign: int, scale: Any = 1) -> Array:
 
 def _unless_far(slope: Array, value: Array, v: Any, x: Array, sign: Any) -> Array:
     """The ``slope`` of a scaled I (``sign`` is that of x) or K (-1), or a series where that cancels."""
-    m, r = 4 * v * v - 1, 1 / x
-    series = polynomial(r, (0, -0.5, sign * m / 8, m / 8, -sign * m * (m - 24) / 128))
-    return np.where(np.real(x) ** 2 > (3000 * (1 + abs(v))) ** 2, value * series, slope)
+    m = 4 * v * v - 1
+    series = lambda: value * polynomial(1 / x, (0, -0.5, sign * m / 8, m / 8, -sign * m * (m - 24) / 128))
+    return unless(abs(np.real(x)) > 3000 * (1 + abs(v)), series, slope)
 
 
-@in_double
-def _i0e_slope(x: Array) -> Array:
-    value, sign = sp.i0e(x), np.sign(x)
-    return _unless_far(sp.i1e(x) - sign * value, value, 0, x, sign)
+def _i0e_slope(x: Array, out: Array) -> Array:
+    x = double(x)
+    value, sign = out if out.dtype == x.dtype else fast(sp.i0e)(x), np.sign(x)
+    return _unless_far(fast(sp.i1e)(x) - sign * value, value, 0, x, sign)
 
 
 @in_double
@@ -53,7 +61,7 @@ define(sp.j1, lambda g, x, out: g * (sp.j0(x) - _first_over_x(x, out, -1)))
 define(sp.y1, lambda g, x, out: g * (sp.y0(x) - out / x))
 define(sp.i1, lambda g, x, out: g * (sp.i0(x) - _first_over_x(x, out, 1)))
 define(sp.k1, lambda g, x, out: -g * (sp.k0(x) + out / x))
-define(sp.i0e, lambda g, x: g * _i0e_slope(x))
+define(sp.i0e, lambda g, x, out: g * _i0e_slope(x, out))
 define(sp.i1e, lambda g, x: g * _i1e_slope(x))
 define(sp.k0e, lambda g, x: g * _scaled_k_slope(x, 0))
 define(sp.k1e, lambda g, x: g * _scaled_k_slope(x, 1))
@@ -63,7 +71,7 @@ def _by_order(f: np.ufunc) -> Formula:
     @in_double
     def slope(v: Array, x: Array) -> Array:
         rate = 3 + np.log1p(2 * (1 + abs(v)) / (abs(x) + (x == 0)))
-        return by_differences(lambda v: f(v, x), v, rate)
+        return by_differences(lambda v: fast(f)(v, x), v, rate)
 
     return lambda g, v, x: g * slope(v, x)
 
@@ -73,7 +81,7 @@ def _from_neighbours(f: np.ufunc, below: float, above: float, own: complex = 0) 
 
     @in_double
     def slope(v: Array, x: Array) -> Array:
-        total = below * f(v - 1, x) + above * f(v + 1, x)
+        total = below * fast(f)(v - 1, x) + above * fast(f)(v + 1, x)
         return total + f(v, x) * own if own else total
 
     return slope

@@ -9,18 +9,18 @@ from scipy import special as sp
 from tape import ops
 from tape.gradients.partials import Masked
 from tape.gradients.rules import Formula, define
-from tape.gradients.scipy.tools import double, in_double, no_gradient, polynomial
+from tape.gradients.scipy.tools import double, fast, in_double, no_gradient, polynomial, unless
 from tape.ops import special
 from tape.tensors import Array
 
 define(sp.expit, lambda g, x: g * 0.25 * ops.tanh_slope(0.5 * x))
-define(sp.log_expit, lambda g, x: g * sp.expit(-x))
+define(sp.log_expit, lambda g, x: g * fast(sp.expit)(-x))
 define(sp.logit, lambda g, x: g / (x * (1 - x)))
 
 
 def _ratio(x: Array, y: Array) -> Array:
     """``x / y``, and 0 for 0 / 0: along ``x == 0`` these functions are constant."""
-    return x / (y + ((x == 0) & (y == 0)))
+    return x / unless(np.equal(y, 0), lambda: y + (x == 0), y)
 
 
 @in_double
@@ -62,7 +62,7 @@ _EXPREL_SLOPE = [(k + 1) / math.factorial(k + 2) for k in range(10)]
 
 @in_double
 def _exprel_slope(x: Array) -> Array:
-    return np.where(abs(x) < 0.1, polynomial(x, _EXPREL_SLOPE), (np.exp(x) - sp.exprel(x)) / x)
+    return unless(abs(x) < 0.1, lambda: polynomial(x, _EXPREL_SLOPE), (np.exp(x) - sp.exprel(x)) / x)
 
 
 def _boxcox_by_power(log: Array, power: Array) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special as sp
 
 from tape.gradients.rules import define
-from tape.gradients.scipy.tools import by_differences, in_double, no_gradient
+from tape.gradients.scipy.tools import by_differences, fast, in_double, no_gradient
 from tape.ops import special
 from tape.ops.special import hurwitz_zeta, psi_difference, trigamma
 from tape.tensors import Array
@@ -55,8 +55,8 @@ def _riemann_slope(s: Array) -> Array:
 
 
 define(sp.gamma, lambda g, x, out: g * out * sp.psi(x))
-define(sp.gammaln, lambda g, x: g * sp.psi(x))
-define(sp.loggamma, lambda g, x: g * sp.psi(x))
+define(sp.gammaln, lambda g, x: g * fast(sp.psi)(x))
+define(sp.loggamma, lambda g, x: g * fast(sp.psi)(x))
 define(sp.rgamma, lambda g, x: g * _rgamma_slope(x))
 define(sp.psi, _psi)
 define(trigamma, lambda g, x: -2 * g * hurwitz_zeta(3.0, x))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special as sp
 
 from tape.gradients.rules import define
-from tape.gradients.scipy.tools import in_double, polynomial
+from tape.gradients.scipy.tools import fast, in_double, polynomial, unless
 from tape.tensors import Array
 
 _ERF_PEAK = 2 / math.sqrt(math.pi)
@@ -22,20 +22,20 @@ def _far_along(x: Array) -> Array:
 @in_double
 def _erfcx_slope(x: Array) -> Array:
     far = (np.real(x) >= 0) & (abs(x) > 15)
-    series = _ERF_PEAK * polynomial(-0.5 / x / x, _DOUBLE_FACTORIALS)
-    return np.where(far, series, 2 * x * sp.erfcx(x) - _ERF_PEAK)
+    series = lambda: _ERF_PEAK * polynomial(-0.5 / x / x, _DOUBLE_FACTORIALS)
+    return unless(far, series, 2 * x * fast(sp.erfcx)(x) - _ERF_PEAK)
 
 
 @in_double
 def _dawsn_slope(x: Array) -> Array:
     far = _far_along(x) | _far_along(-x)
-    return np.where(far, -polynomial(0.5 / x / x, _DOUBLE_FACTORIALS), 1 - 2 * x * sp.dawsn(x))
+    return unless(far, lambda: -polynomial(0.5 / x / x, _DOUBLE_FACTORIALS), 1 - 2 * x * sp.dawsn(x))
 
 
-def _log_ndtr_slope(x: Array) -> Array:
-    """The density over the distribution function, as one function in which neither underflows."""
-    overflows = np.real(x) > math.sqrt(2 * math.log(np.finfo(x.dtype).max) - 10)
-    return np.where(overflows, 0, 2 * _NORMAL_PEAK / sp.erfcx(x * -math.sqrt(0.5)))
+def _log_ndtr_slope(x: Array, out: Array) -> Array:
+    """The density over the distribution function. Far to the left, the difference of their logs cancels."""
+    left = lambda: 2 * _NORMAL_PEAK / fast(sp.erfcx)(x * -math.sqrt(0.5))
+    return unless(np.real(x) < -5, left, _NORMAL_PEAK * np.exp(-0.5 * np.square(x) - out))
 
 
 def _gaussian(x: Array, rate: float) -> Array:
@@ -53,7 +53,7 @@ define(sp.dawsn, lambda g, x: g * _dawsn_slope(x))
 
 define(sp.ndtr, lambda g, x: g * _NORMAL_PEAK * _gaussian(x, -0.5))
 define(sp.ndtri, lambda g, out: g / _NORMAL_PEAK * _gaussian(out, 0.5))
-define(sp.log_ndtr, lambda g, x: g * _log_ndtr_slope(x))
+define(sp.log_ndtr, lambda g, x, out: g * _log_ndtr_slope(x, out))
 define(sp.ndtri_exp, lambda g, out: g * (0.5 / _NORMAL_PEAK) * sp.erfcx(out * -math.sqrt(0.5)))
 define(
     sp.owens_t,

@@ -11,7 +11,7 @@ from tape.errors import NoGradientError
 from tape.gradients.partials import cast
 from tape.gradients.rules import Formula
 from tape.numpy._arguments import as_array
-from tape.tensors import Array
+from tape.tensors import Array, Tensor
 
 
 def double(x: Any) -> Array:
@@ -30,6 +30,16 @@ def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total
+
+
+def fast(ufunc: np.ufunc) -> Formula:
+    """``ufunc`` as an op, which uses every core on a large ndarray too."""
+    return ops.UFUNCS[ufunc]
+
+
+def unless(rare: Array, exception: Callable[[], Array], usual: Array) -> Array:
+    """``where(rare, exception(), usual)``. On plain arrays, the exception costs nothing unless it occurs."""
+    return np.where(rare, exception(), usual) if isinstance(rare, Tensor) or rare.any() else usual
 
 
 def no_gradient(function: str, argument: str) -> Formula:

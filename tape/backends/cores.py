@@ -1,0 +1,62 @@
+"""Sharing a slow elementwise kernel between the cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+_MAX_THREADS = 32
+SHARE = 1 << 15
+"""The elements of a special function or a transform that repay waking a thread."""
+
+
+@cache
+def thread_count() -> int:
+    """The processors that this process may use, or fewer if ``OMP_NUM_THREADS`` says so."""
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(available, int(setting) if setting.isdecimal() and int(setting) else _MAX_THREADS)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """A pool for each process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_count() - 1, "tape")
+
+
+def shared(ufunc: np.ufunc) -> Callable[..., Any]:
+    """``ufunc``, with a large result split by rows between threads."""
+
+    def kernel(*inputs: Any) -> Any:
+        for x in inputs:
+            if type(x) is np.ndarray and x.size >= 2 * SHARE:
+                return _in_parts(ufunc, inputs, min(thread_count(), x.size // SHARE))
+        return ufunc(*inputs)
+
+    return kernel
+
+
+def _in_parts(ufunc: np.ufunc, inputs: tuple[Any, ...], count: int) -> Any:
+    shape = np.broadcast_shapes(*map(np.shape, inputs))
+    axis = (slice(None),) * int(np.argmax(shape))
+    arrays = [np.broadcast_to(x, shape) if np.ndim(x) else x for x in inputs]
+
+    def part(rows: slice) -> list[Any]:
+        return [x[(*axis, rows)] if np.ndim(x) else x for x in arrays]
+
+    result = np.empty(shape, ufunc(*part(slice(0))).dtype)
+    own, *others = (slice(*ends) for ends in pairwise(max(shape) * i // count for i in range(count + 1)))
+
+    def fill(rows: slice) -> None:
+        ufunc(*part(rows), out=result[(*axis, rows)])
+
+    jobs = [_pool(os.getpid()).submit(copy_context().run, fill, rows) for rows in others]
+    fill(own)
+    for job in jobs:
+        job.result()
+    return result
