@@ -18,7 +18,9 @@ def _instead_of(ufunc: np.ufunc) -> Callable[[Kernel], Kernel]:
         def kernel(*inputs: Any) -> Any:
             x = inputs[-1]
             is_large = type(x) is np.ndarray and x.size >= _FEWEST and x.dtype.char in "fd"
-            return (quiet if is_large and np.result_type(*inputs) == x.dtype else ufunc)(*inputs)
+            if is_large and ufunc(*(y.flat[:1] if np.ndim(y) else y for y in inputs)).dtype == x.dtype:
+                return quiet(*inputs)
+            return ufunc(*inputs)
 
         VECTORISED[ufunc] = kernel
         return formula

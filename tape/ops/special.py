@@ -56,6 +56,7 @@ SPHERICAL = {
 def spherical_slope(kind: str, v: Any, x: Any) -> Any:
     """The derivative of a spherical Bessel function, from the orders next to it."""
     op, (below, above) = SPHERICAL[kind], {"in": (1, 1), "kn": (-1, -1)}.get(kind, (1, -1))
+    v = np.floor(v * 1.0)  # as SciPy reads the order
     return (below * v * op(np.maximum(v - 1, 0), x) + above * (v + 1) * op(v + 1, x)) / (2 * v + 1)
 
 

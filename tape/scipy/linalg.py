@@ -41,6 +41,11 @@ def _refuse(**options: Any) -> None:
             )
 
 
+def _square_or_scalar(a: Any) -> Array:
+    a = as_array(a)
+    return square(a.reshape((1, 1)) if a.shape in ((), (1,)) else a)
+
+
 def _on_columns(solver: Function, a: Array, b: Any) -> Array:
     """Apply ``solver``, which takes matrices, to a right-hand side that may be a vector."""
     b = as_inexact(b)
@@ -70,7 +75,7 @@ def solve(
     a: Any, b: Any, lower: bool = False, overwrite_a: bool = False, overwrite_b: bool = False,
     check_finite: bool = True, assume_a: Any = None, transposed: bool = False,
 ) -> Array:  # fmt: skip
-    a = square(a)
+    a, b = _square_or_scalar(a), _vectors(b)
     if assume_a in ("pos", "positive definite"):
         factor = cholesky(a, lower)
         return cho_solve((conj(factor) if transposed else factor, lower), b)
@@ -113,7 +118,7 @@ def solve_triangular(
 
 @mirrors(_scipy.cholesky)
 def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return _numpy.cholesky(a, upper=not lower)
+    return _numpy.cholesky(_square_or_scalar(a), upper=not lower)
 
 
 @mirrors(_scipy.cho_factor)
@@ -191,7 +196,7 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Array:
 
 @mirrors(_scipy.expm)
 def expm(A: Any) -> Array:
-    return _more.FUNCTIONS["expm"](square(A))
+    return _more.FUNCTIONS["expm"](_square_or_scalar(A))
 
 
 def _real_if_possible(name: str, a: Array) -> Array:

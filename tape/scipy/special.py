@@ -138,8 +138,7 @@ def _spherical(kind: str) -> Function:
     op = _ops.SPHERICAL[kind]
 
     def function(n: Any, z: Any, derivative: bool = False) -> Array:
-        n = as_array(n).astype(np.intp)
-        return _ops.spherical_slope(kind, n, as_inexact(z)) if derivative else op(n, z)
+        return _ops.spherical_slope(kind, as_array(n), as_inexact(z)) if derivative else op(n, z)
 
     return mirrors(op.kernel)(function)
 

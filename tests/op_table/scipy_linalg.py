@@ -43,6 +43,11 @@ ROWS = [
     row("solve_triangular", SYSTEMS, trans="C", lower=True),
     row("solve_triangular", SYSTEMS, trans=1, unit_diagonal=True),
     row("inv", SQUARE),
+    Row(
+        "scipy.linalg (scalars)",
+        lambda a: [linalg.solve(a, a + 1), linalg.expm(a), linalg.cholesky(a)],
+        each(np.array(2.0)),
+    ),
     row("det", SQUARE, each(np.eye(2, dtype=np.float32))),
     row("cholesky", DEFINITE),
     row("cholesky", DEFINITE, lower=True),

@@ -11,7 +11,7 @@ from numpy.testing.overrides import get_overridable_numpy_array_functions
 
 import tape
 import tape.scipy
-from tape.errors import TapeLinAlgError, TapeTypeError, TapeValueError, UnsupportedError
+from tape.errors import NoGradientError, TapeLinAlgError, TapeTypeError, TapeValueError, UnsupportedError
 from tape.numpy._protocols import FUNCTIONS
 from tape.scipy import fft, linalg, special, stats
 from tests.op_table import positive, values
@@ -138,6 +138,8 @@ def test_a_scipy_program_is_ported_by_its_imports():
         (lambda a: special.struve(0, a), UnsupportedError, "struve"),
         (lambda a: stats.norm(a).entropy(), UnsupportedError, "entropy"),
         (lambda a: stats.skewnorm.logpdf(a, 1), UnsupportedError, "skewnorm.logpdf"),
+        (lambda a: stats.norm.logpdf(a * 1j), TapeTypeError, "real numbers"),
+        (lambda a: special.spherical_jn(a, 1.0), NoGradientError, "integer order"),
         (lambda a: stats.gamma.logpdf(a), TapeTypeError, "'a'"),
         (lambda a: stats.multivariate_normal.logpdf(a, np.ones(3), a), TapeValueError, "does not go with"),
     ],

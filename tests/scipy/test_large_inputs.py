@@ -46,7 +46,7 @@ def test_vectorised_functions_at_extremes(dtype):
             getattr(special, name)(*others, tape.tensor(x)),
             getattr(scipy.special, name)(*others, x),
         )
-        assert actual.dtype == dtype
+        assert actual.dtype == expected.dtype
         np.testing.assert_allclose(actual, expected, rtol=200 * np.finfo(dtype).eps)
 
 

@@ -95,7 +95,7 @@ CASES = {
     "erfinv": (mp.erfinv, UNIT),
     "erfcinv": (inverse(mp.erfc, "erfcinv"), UNIT),
     "ndtr": (shifted_tail(mp.ncdf, lambda x: mp.ncdf(-x), lambda x: x < 0), [*BOTH, -37.0]),
-    "log_ndtr": (log_ndtr, [*BOTH, 12.0, 37.0, 50.0, -1e3, -1e6, -1e12]),
+    "log_ndtr": (log_ndtr, [*BOTH, 12.0, 37.0, 50.0, -7.9, -8.1, -39.9, -40.1, -1e3, -1e6, -1e12]),
     "ndtri": (inverse(mp.ncdf, "ndtri"), [*UNIT, 1e-300]),
     "ndtri_exp": (inverse(log_ndtr, "ndtri_exp"), [-1e-20, -0.5, -1e3, -1e10]),
     "expit": (lambda x: 1 / (1 + mp.exp(-x)) if x < 0 else -1 / (1 + mp.exp(x)), [*BOTH, 700.0, -700.0, 1e4]),

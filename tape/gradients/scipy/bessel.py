@@ -132,4 +132,4 @@ def _by_x(kind: str) -> Formula:
 
 
 for _kind, _op in SPHERICAL.items():
-    define(_op, None, _by_x(_kind))
+    define(_op, no_gradient(_op.op_type, "its integer order"), _by_x(_kind))

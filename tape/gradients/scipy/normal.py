@@ -34,8 +34,9 @@ def _dawsn_slope(x: Array) -> Array:
 
 def _log_ndtr_slope(x: Array, out: Array) -> Array:
     """The density over the distribution function. Far to the left, the difference of their logs cancels."""
-    left = lambda: 2 * _NORMAL_PEAK / fast(sp.erfcx)(x * -math.sqrt(0.5))
-    return unless(np.real(x) < -5, left, _NORMAL_PEAK * np.exp(-0.5 * np.square(x) - out))
+    square, far = np.square(x), -40 if np.finfo(x.dtype).bits > 32 else -8
+    series = lambda: x * polynomial(1 / square, (-1, -1, 2, -10, 74))
+    return unless(np.real(x) < far, series, _NORMAL_PEAK * np.exp(-0.5 * square - out))
 
 
 def _gaussian(x: Array, rate: float) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rv_continuous, rv_discrete
 
+from tape.errors import TapeTypeError
 from tape.numpy._arguments import as_array, as_dtype, has_tensor
 from tape.numpy._mirror import Function, mirrors
 from tape.numpy._protocols import on_plain_values
@@ -17,7 +18,10 @@ _DOUBLE = np.dtype(float)
 
 def double(x: Any) -> Array:
     """``x`` in the precision in which ``scipy.stats`` works."""
-    return as_dtype(as_array(x), _DOUBLE)
+    x = as_array(x)
+    if x.dtype.kind == "c":
+        raise TapeTypeError("A distribution takes real numbers. Pass the real part or the absolute value.")
+    return as_dtype(x, _DOUBLE)
 
 
 def choose(condition: Array, chosen: Any, other: Any) -> Array:
