@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tape import ops
+from tape.context import local
 from tape.creation import as_tensor, like
 from tape.errors import TapeTypeError, TapeValueError, translate
 from tape.tensors import Array, Tensor
@@ -53,14 +54,20 @@ class Generator:
         """Independent generators, seeded from this one's stream."""
         return [Generator(seed, self._position.device) for seed in self._bits((n_children, 2)).tolist()]
 
-    def _bits(self, shape: Shape) -> Tensor:
-        count = math.prod(shape)
-        z = self._position + self._stride * np.arange(count, dtype=np.uint64)
-        self._position.assign_add(self._stride * count)
+    def _mixed(self, shape: Shape) -> Array:
+        """The next words. With no one looking on they are a plain array, which is faster to work on."""
+        position, stride, count = self._position, self._stride, math.prod(shape)
+        if position.device == "cpu" and not local.context.is_observed():
+            position, stride = position._data, stride._data
+        z = position + stride * np.arange(count, dtype=np.uint64)
+        self._position.assign(position + stride * count)
         z = (z ^ (z >> 30)) * 0xBF58_476D_1CE4_E5B9
         z = (z ^ (z >> 27)) * 0x94D0_49BB_1331_11EB
         z = z ^ (z >> 31)
         return ops.reshape(z, shape=shape) if shape else z[0]
+
+    def _bits(self, shape: Shape) -> Tensor:
+        return like(self._mixed(shape), self._position)  # type: ignore[no-any-return]
 
     def _unit(self, shape: Shape, dtype: Any, closed: bool = False) -> Tensor:
         """Uniform on (0, 1), or with ``closed`` on [0, 1)."""
@@ -68,9 +75,9 @@ class Generator:
         if dtype.kind != "f" or dtype.itemsize > 8:
             raise TapeTypeError(f"This draw is float16, float32 or float64, not {dtype}.")
         digits = np.finfo(dtype).nmant + 1
-        top = self._bits(shape) >> (64 - digits)
+        top = self._mixed(shape) >> (64 - digits)
         whole = (top if closed else top | 1).astype(np.int64 if digits > 31 else np.int32)
-        return whole.astype(dtype) * 2.0**-digits  # type: ignore[no-any-return]
+        return like(whole.astype(dtype) * 2.0**-digits, self._position)  # type: ignore[no-any-return]
 
     def _unit_for(self, size: Any, dtype: Any, *parameters: Any) -> Any:
         return _beside(self._unit(_shape(size, *parameters), _dtype(dtype, *parameters)), *parameters)

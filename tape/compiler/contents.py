@@ -8,6 +8,7 @@ import mmap
 import os
 import pickle
 import random
+import re
 import sys
 import time
 import uuid
@@ -16,10 +17,12 @@ from operator import is_
 from typing import Any
 
 import numpy as np
+import optree
 from numpy._core.umath import _extobj_contextvar
 
 from tape.compiler.source import same_atom
 
+IMMUTABLE = (optree.PyTreeSpec, re.Pattern, np.finfo, np.iinfo)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 _CLOCKS = [

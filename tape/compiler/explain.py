@@ -67,7 +67,7 @@ def _variant(program: Program, executable: Any) -> list[str]:
         f"For ({arguments}) on {program.backend.name}:",
         f"  recorded: {_counted(program.op_counts)}",
         f"  outside native code: {_counted(Counter(executable.host_ops))}",
-        f"  state checked on each call: {', '.join(program.lines) or 'none'}",
+        f"  state checked on each call: {', '.join(program.state_names) or 'none'}",
         *(f"  guards a value at {line}" for line in program.guards),
         *(f"  float32 became float64 in {op_type} at {line}" for line, op_type in program.promotions.items()),
     ]

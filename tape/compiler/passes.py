@@ -9,6 +9,7 @@ import numpy as np
 
 from tape import ops
 from tape.compiler.builder import constant_value
+from tape.compiler.fission import split_loops
 from tape.dispatch import OPS, Family
 from tape.graph import Graph, Node, Value, run_kernel
 
@@ -22,7 +23,7 @@ _SELF_DESCRIBING = frozenset({int, str, type(None), type(...)})
 
 def optimize(graph: Graph) -> Graph:
     """An equal graph with no duplicate, constant, idle or dead nodes."""
-    return prune(simplify(prune(graph)))
+    return prune(simplify(split_loops(prune(graph))))
 
 
 def simplify(graph: Graph) -> Graph:
@@ -38,6 +39,8 @@ def simplify(graph: Graph) -> Graph:
             if (same := _unchanged_input(node)) is not None:
                 replaced[node.outputs[0]] = same
                 continue
+            if node.op_type == "scan":
+                replaced.update(_repeated_results(node))
             key = (node.kernel, inputs, freeze(node.attrs) if node.attrs else None)
             twin = seen.setdefault(key, node)
             if twin is not node:
@@ -48,6 +51,13 @@ def simplify(graph: Graph) -> Graph:
                 nodes.append(node)
     outputs = [replaced.get(value, value) for value in graph.outputs]
     return Graph(graph.inputs, nodes, outputs, replaces=graph.replaces)
+
+
+def _repeated_results(node: Node) -> list[tuple[Value, Value]]:
+    """Each output of a loop, with the first one that stacks the same value."""
+    carries, firsts = node.attrs["carries"], dict[Value, Value]()
+    pairs = zip(node.attrs["body"].outputs[carries:], node.outputs[carries:])
+    return [(output, firsts.setdefault(result, output)) for result, output in pairs]
 
 
 def _unchanged_input(node: Node) -> Value | None:

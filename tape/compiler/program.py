@@ -30,6 +30,9 @@ class Program:
         self.source, self._state_source = recording.source, recording.state_source
         self.lines, self.generators = state.lines, state.generators
         self._tensors = [leaf[1:] for leaf in state.reached.values() if isinstance(leaf.value, Tensor)]
+        self.state_names = [
+            subject for subject in state.lines if subject not in state.unguarded and "._" not in subject
+        ]
         self.description, self.matching = recording.arguments.description, recording.arguments.matching()
         self.guards, self.promotions = recording.guards, recording.promotions
         self.op_counts = Counter(node.op_type for node in recording.nodes)

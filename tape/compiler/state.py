@@ -78,6 +78,9 @@ class State(Walk):
         source = self.source
         if self._line is not None:
             self.lines.setdefault(subject, self._line)
+        if items and all(type(item) is str for item in items):
+            source.require(f"[*{expression}] == {source.constant(items)}", subject)
+            return []
         if all(map(is_atom, items)):
             test = f"{source.constant(contents.same_atoms)}({expression}, {source.constant(items)})"
             source.require(test if items else f"not {expression}", subject)
@@ -100,7 +103,7 @@ class State(Walk):
         """An object of a library's, whose code is not followed."""
         value, name, subject = leaf
         source = self.source
-        if contents.is_output(value) or isinstance(value, np.memmap):
+        if contents.is_output(value) or isinstance(value, (np.memmap, *contents.IMMUTABLE)):
             return
         if isinstance(value, contents.GENERATORS):
             self.generators.add(subject)

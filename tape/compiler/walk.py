@@ -48,6 +48,7 @@ class Walk(ABC):
         self.reads, self.source, self.plain = reads, source, plain
         self.reached: dict[int, Leaf] = {}
         self.lines: dict[str, Line] = {}  # where each subject was read
+        self.unguarded: set[str] = set()  # the subjects that belong to libraries
         self.generators: set[str] = set()
         self.stored: str | None = None  # where the call left a stand-in
         self._children: dict[Any, Leaf | None] = {}
@@ -148,6 +149,8 @@ class Walk(ABC):
         source, kind = self.source, type(value)
         if self._line is not None:
             self.lines.setdefault(subject, self._line)
+        if fixed or kind is types.ModuleType:
+            self.unguarded.add(subject)
         if is_atom(value):
             source.require_same(name, value, subject)
             return leaf

@@ -96,6 +96,10 @@ def test_closed_over_variables_numbers_and_draws():
     assert (compiled.compile_count, is_rolled(compiled)) == (1, True)
 
 
+def summing(c, x):
+    return (c[0] + 2.0, c[1] + c[2] * x, c[2] / 2), (x * x, np.float64(2), x)
+
+
 def written(carry, x):
     buffer, i = carry
     buffer[i] = x[0]
@@ -111,6 +115,8 @@ def written(carry, x):
         lambda xs: tape.scan(lambda c, x: (None, x["a"] * x["b"]), None, {"a": xs, "b": np.arange(9)}),
         lambda xs: tape.scan(lambda c, x: (c[::-1], c[0] * x), (xs[0], xs[1]), xs),
         lambda xs: tape.scan(lambda c, x: (c + x, c), tape.tensor(XS[0]), xs),
+        lambda xs: tape.scan(summing, (1.0,) * 3, xs[:, 0]),
+        tape.grad(lambda xs: tape.scan(lambda c, x: (xs[0, 1] * c + x**2, c), 1.0, xs[:, 0])[1].sum()),
         lambda xs: tape.scan(written, [np.zeros(9), 0], xs),
         lambda xs: tape.scan(lambda c, r: tape.scan(lambda d, x: (d / 2 + x, d), c, r), xs[0, 0], xs @ xs.T),
         tape.grad(lambda xs: abs(tape.scan(lambda c, x: (c * np.exp(x[0] * 1j) + x[1], c), 1j, xs)[0])),
