@@ -138,6 +138,7 @@ def _apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
         output: Any = wrap(_moved(data, **attrs) if op is transfer else data)
         offer(op, inputs, attrs, output)
         return output
+    in_place = op.destroys and isinstance(inputs[0], Tensor) and _is_sole_holder(inputs[0]._data)
     backend = None
     buffers = []
     for x in inputs:
@@ -152,7 +153,7 @@ def _apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
         buffers.append(x)
     assert backend is not None
     try:
-        result = backend.run(op.op_type, op.kernel, buffers, attrs)
+        result = (backend.run_in_place if in_place else backend.run)(op.op_type, op.kernel, buffers, attrs)
     except Exception as error:
         raise failure(op, inputs, error) from error.__cause__
     if isinstance(result, tuple):
@@ -166,10 +167,17 @@ def _apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
 dispatch.on_devices.append(_apply)
 
 
+def _is_sole_holder(data: Any) -> bool:
+    """Whether ``data`` is on a device, and nothing else refers to its buffer."""
+    return type(data) is Placed and sys.getrefcount(data.buffer) == 2  # the second is the argument's
+
+
 def _together(op: Op, inputs: Sequence[Any]) -> list[Any]:
     """``inputs`` on one device. The moves are recorded, so that each gradient finds its way back."""
     backends = [backend for backend in map(backend_of, inputs) if backend is not CPU]
-    target = next((b for b in backends if all(b is other or b.adopts(other) for other in backends)), backends[0])
+    target = next(
+        (b for b in backends if all(b is other or b.adopts(other) for other in backends)), backends[0]
+    )
 
     def brought(x: Any) -> Any:
         if not isinstance(x, Tensor) or x.device == target.name:
@@ -192,13 +200,7 @@ def run_on_device(executable: Any, data: list[Any], updates: Mapping[int, int]) 
     which replaces it. The device may reuse the memory of those that only their tensor and ``data`` hold.
     """
     # The third reference is the argument's.
-    spare = {
-        place
-        for place in updates
-        if type(data[place]) is Placed
-        and sys.getrefcount(data[place]) == 3
-        and sys.getrefcount(data[place].buffer) == 2
-    }
+    spare = {place for place in updates if sys.getrefcount(data[place]) == 3 and _is_sole_holder(data[place])}
     buffers = [x.buffer if isinstance(x, Placed) else x for x in data]
     if spare and hasattr(executable, "run_donating"):
         outputs = executable.run_donating(buffers, updates, spare)
@@ -221,7 +223,7 @@ def dlpack_source(x: Tensor, check: bool = True) -> Any:
         for recorder in local.context.recorders:
             recorder.exiting(x, Exit.VALUE)
     data = x._data
-    if data.depth or not hasattr(data.buffer, "__dlpack__") or len(getattr(data.buffer, "addressable_shards", ())) > 1:
+    if data.depth or hasattr(data.backend, "sharded") or not hasattr(data.buffer, "__dlpack__"):
         return np.array(data.to_numpy())
     # The receiver may write to what it gets, and a tape may have saved this buffer.
     return data.backend.send(data.buffer, data.backend) if check else data.buffer

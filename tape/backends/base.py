@@ -52,6 +52,12 @@ class Backend(ABC):
             return tuple(self.from_numpy(np.asarray(item)) for item in result)
         return self.from_numpy(np.asarray(result))
 
+    def run_in_place(
+        self, op_type: str, kernel: Callable[..., Any], inputs: Sequence[Any], attrs: dict[str, Any]
+    ) -> Any:
+        """``run`` for a write whose first input nothing else holds. If it succeeds it may use that one up."""
+        return self.run(op_type, kernel, inputs, attrs)
+
     def compile(self, graph: Graph) -> Executable:
         """Prepare ``graph`` to run many times, on buffers and ndarrays."""
         return _OpByOp(self, graph)

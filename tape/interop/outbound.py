@@ -9,7 +9,7 @@ import numpy as np
 
 from tape import nests, placement
 from tape.backends.jax_backend import lowering
-from tape.backends.jax_backend.tracing import EXPORTED, TRACED, TracingBackend, spoiled
+from tape.backends.jax_backend.tracing import EXPORTED, TRACED, TracingBackend, constants_read, spoiled
 from tape.context import Recorder, local
 from tape.creation import as_tensor
 from tape.errors import TapeTypeError, UnsupportedError, user_line
@@ -80,14 +80,29 @@ class _Call:
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self.f = f
         self.leaves, self.structure = jax.tree.flatten((args, kwargs))
-        self.places = [i for i, x in enumerate(self.leaves) if isinstance(x, jax.Array | np.ndarray | np.generic)]
+        self.places = [
+            i for i, x in enumerate(self.leaves) if isinstance(x, jax.Array | np.ndarray | np.generic)
+        ]
         self.arrays = [jnp.asarray(self.leaves[place]) for place in self.places]
         self.result: Any = None
+        self.constants: set[int] | None = None
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
         given = dict(zip(self.places, tensors))
         args, kwargs = self.structure.unflatten([given.get(i, x) for i, x in enumerate(self.leaves)])
-        outputs, self.result = nests.flatten(self.f(*args, **kwargs))
+        seen: set[int] = set()
+        token = constants_read.set(seen)
+        try:
+            outputs, self.result = nests.flatten(self.f(*args, **kwargs))
+        finally:
+            constants_read.reset(token)
+        if self.constants is None:
+            self.constants = seen
+        elif not self.constants <= seen:  # a run under a tape may read more
+            raise UnsupportedError(
+                f"The backward pass ran {getattr(self.f, '__name__', self.f)} again, and it read other values: "
+                "it draws random numbers, or its state has changed. Pass those values as arguments."
+            )
         return [as_tensor(y) for y in outputs]
 
 
@@ -125,5 +140,7 @@ def _type_of(x: Any) -> Any:
             "Bind other arguments with functools.partial."
         )
     if None in x.shape:
-        raise UnsupportedError(f"export needs every length of the shape {x.shape}. Export once for each size.")
+        raise UnsupportedError(
+            f"export needs every length of the shape {x.shape}. Export once for each size."
+        )
     return jax.ShapeDtypeStruct(x.shape, x.dtype)

@@ -65,7 +65,16 @@ def test_a_variable_is_donated_unless_something_else_holds_it(device):
     step()
     assert w._data.buffer.unsafe_buffer_pointer() == address
     same = tape.function(lambda x: tape.stop_gradient(x))
-    holders = [tape.tensor, tape.stop_gradient, same, same, same, np.asarray, np.from_dlpack, lambda w: w[:] * 1]
+    holders = [
+        tape.tensor,
+        tape.stop_gradient,
+        same,
+        same,
+        same,
+        np.asarray,
+        np.from_dlpack,
+        lambda w: w[:] * 1,
+    ]
     for hold in holders:
         before = w.numpy()
         held = hold(w)

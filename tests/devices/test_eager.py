@@ -18,7 +18,9 @@ def test_float64_needs_no_global_setting(device):
     assert jax.numpy.ones(1).dtype == np.float32
 
 
-@pytest.mark.parametrize("other", [np.float32(2), np.ones(3, np.int32), np.ones(3, np.uint8), 2, 2.5, 1j, True])
+@pytest.mark.parametrize(
+    "other", [np.float32(2), np.ones(3, np.int32), np.ones(3, np.uint8), 2, 2.5, 1j, True]
+)
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float16, np.float32])
 def test_promotion_is_numpys(device, dtype, other):
     f = lambda x: (x * other, np.where([True, False, True], x, other), np.sum(x), x / other)
@@ -111,10 +113,52 @@ def test_one_kernel_serves_every_row_and_minibatch(device):
     assert len(x._data.backend.ops.compiled) == kernels
 
 
+def test_a_write_reuses_memory_that_nothing_else_holds(device):
+    x = tape.tensor(np.zeros(4096), device=device)
+    x[0] = 1
+    address = x._data.buffer.unsafe_buffer_pointer()
+    x[1], x[[2, 3]] = 2, 3
+    assert x._data.buffer.unsafe_buffer_pointer() == address
+    for hold in (tape.tensor, np.copy, np.asarray, lambda x: x.astype(float), lambda x: x.real * 1):
+        before, held = x.numpy(), hold(x)
+        x[0] += 1
+        assert_same(held, before)
+    with pytest.raises(IndexError):
+        x[tape.tensor([0, 4096], device=device)] = 9
+    assert_same(x[:5], np.array([6.0, 2, 3, 3, 0]))
+
+
+def test_random_draws_are_those_of_the_host(device):
+    draws = lambda rng: [rng.random(3), rng.normal(size=3), rng.integers(10, size=3), rng.permutation(5)]
+    expected = [x.numpy() for x in draws(tape.random.Generator(1))]
+    with tape.device(device):
+        actual = draws(tape.random.Generator(1))
+    assert {x.device for x in actual} == {device}
+    assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tape.function], ids=["eager", "compiled"])
+def test_nan_survives_large_maxima(device, wrap):
+    x = np.ones(100_000, np.float32)
+    x[3] = np.nan
+    f = wrap(lambda x: [x.max(), x.min(), np.maximum(x, 0).sum(), np.minimum(2, x).sum()])
+    for _ in range(3):
+        assert_same(f(tape.tensor(x, device=device)), [np.float32("nan")] * 4)
+
+
+@pytest.mark.parametrize("ufunc", [np.floor_divide, np.remainder, np.power, np.gcd])
+def test_integer_extremes(device, ufunc):
+    x, y = np.array([7, 0, -(2**63), 3]), np.array([0, 0, 6, 70])
+    with np.errstate(all="ignore"):
+        assert_same(ufunc(tape.tensor(x, device=device), y), ufunc(x, y))
+
+
 @pytest.mark.parametrize("with_jax_kernel", [False, True])
 def test_a_users_op(device, with_jax_kernel, host_ops):
     name = f"scaled_{with_jax_kernel}"
-    op = tape.register_op(name, lambda x, y, k: k * x * y, (lambda x, y, k: k * x * y) if with_jax_kernel else None)
+    op = tape.register_op(
+        name, lambda x, y, k: k * x * y, (lambda x, y, k: k * x * y) if with_jax_kernel else None
+    )
     tape.register_gradient(name)(lambda op, g: [g * op.attrs["k"] * op.inputs[1], None])
     x = tape.tensor(X, device=device)
     for k in (2, 3):

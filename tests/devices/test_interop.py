@@ -74,6 +74,24 @@ def test_to_jax_takes_nests_integers_and_captured_state(device):
     assert np.isnan(jax.jit(lambda rows: f({"w": X}, rows, power=2)["loss"])(np.array([0, 3])))
 
 
+def test_to_jax_refuses_a_gradient_from_another_draw():
+    rng = np.random.default_rng(0)
+    gradient = jax.grad(tape.to_jax(lambda x: np.sum(x * rng.random(3, np.float32))))
+    for f in (gradient, jax.jit(gradient)):
+        with pytest.raises(tape.TapeError, match="random"):
+            f(X)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_to_jax_of_other_transforms(wrap):
+    def f(x):
+        last, _ = tape.scan(lambda h, row: (np.sin(h * row + 0.5), h), x[0], x)
+        rows = tape.vmap(tape.grad(lambda v: v**3))(tape.recompute_grad(lambda x: x * X)(x))
+        return last + np.sum(tape.function(tape.nn.gelu)(rows / 100))
+
+    assert_same(wrap(jax.grad(tape.to_jax(f)))(X), tape.grad(f)(X))
+
+
 def test_to_jax_calls_numpy_kernels_without_rounding():
     nudge = tape.register_op("nudge_up", lambda x: np.nextafter(x, np.inf))
     tape.register_gradient("nudge_up")(lambda op, g: [g * 7])
@@ -94,13 +112,15 @@ def test_from_jax_under_every_transform(where):
         assert_same(gradient(x), 3 * array**2)
     assert_same(tape.hessian(f)(x), np.diag(6 * array))
     assert_same(tape.jvp(f, (x,), (array,))[1], np.sum(3 * array**3))
-    assert f(x).device == where
+    assert (f(x).device, compiled.compile_count) == (where, 1)
 
 
 def test_from_jax_with_several_outputs_and_complex_values():
     f = tape.from_jax(lambda z, k: {"square": z * z * k, "sign": (z.real > 0).astype(int)})
     loss = lambda square: abs(square + 1j)
-    assert_same(tape.grad(lambda z: loss(f(z, 2.0)["square"]))(1 + 2j), tape.grad(lambda z: loss(z * z * 2))(1 + 2j))
+    assert_same(
+        tape.grad(lambda z: loss(f(z, 2.0)["square"]))(1 + 2j), tape.grad(lambda z: loss(z * z * 2))(1 + 2j)
+    )
 
 
 def test_plain_jax_runs_an_exported_gradient(tmp_path):
@@ -123,7 +143,9 @@ def test_a_step_lowers_for_accelerators(platform):
     def loss(w, rows):
         return np.sum(np.linalg.solve(w @ w.T, np.tanh(w[rows])).max(0))
 
-    data = tape.export(tape.grad(loss), np.eye(3, dtype=np.float32), np.int32([0, 1, 1]), platforms=[platform])
+    data = tape.export(
+        tape.grad(loss), np.eye(3, dtype=np.float32), np.int32([0, 1, 1]), platforms=[platform]
+    )
     exported = jax.export.deserialize(bytearray(data))
     assert exported.platforms == (platform,)
     assert "f64" not in exported.mlir_module()

@@ -53,7 +53,9 @@ def test_gradients_are_reduced(parallel, wrap, replicated):
 
 
 def test_shard_and_gather_are_differentiable(parallel):
-    assert_same(tape.grad(lambda x: np.sum(parallel.gather(parallel.shard(x) ** 2) * BATCH))(BATCH), 2 * BATCH**2)
+    assert_same(
+        tape.grad(lambda x: np.sum(parallel.gather(parallel.shard(x) ** 2) * BATCH))(BATCH), 2 * BATCH**2
+    )
 
 
 def test_a_variable_stays_replicated(parallel):
@@ -71,7 +73,13 @@ def test_a_variable_stays_replicated(parallel):
 
 @pytest.mark.parametrize(
     "copy",
-    [np.asarray, np.from_dlpack, tape.Tensor.numpy, lambda x: x.to_device("cpu"), lambda x: x.to_device("jax:cpu:0")],
+    [
+        np.asarray,
+        np.from_dlpack,
+        tape.Tensor.numpy,
+        lambda x: x.to_device("cpu"),
+        lambda x: x.to_device("jax:cpu:0"),
+    ],
 )
 def test_an_implicit_copy_raises(parallel, copy):
     with pytest.raises(tape.TapeError, match="gather"):
@@ -110,22 +118,48 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
+DIFFERING = """
+import jax, numpy as np, pytest, sys, tape
+address, number = sys.argv[2], int(sys.argv[6])
+jax.distributed.initialize(address, 2, number, cluster_detection_method="deactivate", coordinator_bind_address=address)
+parallel = tape.ParallelDevice(["jax:cpu:0", "jax:cpu:1"])
+with pytest.raises(tape.TapeError, match="different values"):
+    tape.Variable(np.full(2, number), device=parallel)
+with pytest.raises(tape.TapeError, match="belongs to process"):
+    tape.tensor(1.0, device=f"jax:cpu:{1 - number}")
+squares = parallel.shard(np.arange(4.0)) ** 2
+assert parallel.gather(squares).tolist() == [0, 1, 4, 9]
+assert squares.sum().to_device(f"jax:cpu:{number}").item() == 14
+"""
+
+
 @pytest.fixture
 def start_pair(tmp_path):
     """Starts the example as two processes, which log to files, and ends them after the test."""
     processes = []
 
-    def start(*arguments):
+    def start(*arguments, script=EXAMPLE):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         environment = {key: value for key, value in os.environ.items() if "_proxy" not in key.lower()}
         environment.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="1", PYTHONPATH=str(ROOT))
         for number in range(2):
-            command = [sys.executable, "-c", ON_LOOPBACK, EXAMPLE, "--coordinator", address, "--processes", "2"]
+            command = [
+                sys.executable,
+                "-c",
+                ON_LOOPBACK,
+                script,
+                "--coordinator",
+                address,
+                "--processes",
+                "2",
+            ]
             with open(tmp_path / f"{number}.log", "w") as log:
                 command += ["--process-id", str(number), *arguments]
-                processes.append(subprocess.Popen(command, env=environment, stdout=log, stderr=log, cwd=tmp_path))
+                processes.append(
+                    subprocess.Popen(command, env=environment, stdout=log, stderr=log, cwd=tmp_path)
+                )
         return processes
 
     yield start
@@ -140,6 +174,12 @@ def test_two_processes_get_the_weights_of_one(start_pair, tmp_path):
     assert "parallel(jax:cpu:0, jax:cpu:1)" in (tmp_path / "1.log").read_text()
     with np.load(tmp_path / "weights.npz") as saved:
         assert_same(list(saved.values()), one_device_weights(20))
+
+
+def test_two_processes_gather_and_check_their_variables(start_pair, tmp_path):
+    (tmp_path / "script.py").write_text(DIFFERING)
+    pair = start_pair(script="script.py")
+    assert [process.wait(90) for process in pair] == [0, 0], (tmp_path / "0.log").read_text()
 
 
 @pytest.mark.parametrize("victim", [0, 1])

@@ -101,7 +101,13 @@ def test_two_devices_are_named_in_the_error(other):
 
 @pytest.mark.parametrize(
     ("name", "remedy"),
-    [("jax:cpu:9", "JAX_NUM_CPU_DEVICES"), ("gpu:99", "cuda"), ("tpu:99", "tpu]"), ("cuda:0", "gpu:0"), (0, "name")],
+    [
+        ("jax:cpu:9", "JAX_NUM_CPU_DEVICES"),
+        ("gpu:99", "cuda"),
+        ("tpu:99", "tpu]"),
+        ("cuda:0", "gpu:0"),
+        (0, "name"),
+    ],
 )
 def test_an_unknown_device_is_an_error(name, remedy):
     with pytest.raises(tape.TapeError, match=remedy):
@@ -157,7 +163,13 @@ def test_two_methods_make_a_device():
         gradient = f(tape.tensor(x, device="boxes"))
         assert gradient.device == "boxes"
         assert_same(gradient, expected)
-    for name, other in [("boxes", Boxes()), ("cpu", Boxes()), ("gpu:0", Boxes()), ("again", backend), ("b", Boxes)]:
+    for name, other in [
+        ("boxes", Boxes()),
+        ("cpu", Boxes()),
+        ("gpu:0", Boxes()),
+        ("again", backend),
+        ("b", Boxes),
+    ]:
         with pytest.raises(tape.TapeError):
             tape.register_device(name, other)
 

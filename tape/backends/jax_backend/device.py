@@ -21,6 +21,7 @@ class JaxBackend(Backend):
         self.name = name
         self.sharding = sharding
         self.platform = next(iter(sharding.device_set)).platform
+        self.is_local = sharding.is_fully_addressable  # all its devices are this process's
         self.ops = EagerOps(self.check_dtype)
 
     def __repr__(self) -> str:
@@ -48,7 +49,7 @@ class JaxBackend(Backend):
         buffer.block_until_ready()
 
     def send(self, buffer: Any, target: Backend) -> Any:
-        if not isinstance(target, JaxBackend) or not target.sharding.is_fully_addressable:
+        if not (isinstance(target, JaxBackend) and self.is_local and target.is_local):
             return super().send(buffer, target)
         target.check_dtype(buffer.dtype)
         with jax.enable_x64(True):  # a shared buffer would be lost to one side when the other donates it
@@ -58,6 +59,12 @@ class JaxBackend(Backend):
         self, op_type: str, kernel: Callable[..., Any], inputs: Sequence[Any], attrs: dict[str, Any]
     ) -> Any:
         result = self.ops.run(op_type, kernel, inputs, attrs)
+        return super().run(op_type, kernel, inputs, attrs) if result is None else result
+
+    def run_in_place(
+        self, op_type: str, kernel: Callable[..., Any], inputs: Sequence[Any], attrs: dict[str, Any]
+    ) -> Any:
+        result = self.ops.run(op_type, kernel, inputs, attrs, donate=True)
         return super().run(op_type, kernel, inputs, attrs) if result is None else result
 
     def compile(self, graph: Graph) -> Executable:
@@ -73,4 +80,4 @@ def single(name: str) -> JaxBackend:
             f"{name!r} belongs to process {device.process_index}. Use one of this process's, {own}, "
             "or a tape.ParallelDevice that spans the processes."
         )
-    return JaxBackend(name, jax.sharding.SingleDeviceSharding(device))
+    return JaxBackend(name, jax.sharding.make_single_device_sharding(device))

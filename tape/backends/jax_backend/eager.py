@@ -31,13 +31,17 @@ class CompiledOp:
         self.checks_index = bool(arrays) and not any(isinstance(array, jax.Array) for array in arrays)
 
         def traced(*operands: Any) -> tuple[Any, Any]:
-            whole = [x if x.shape == shape else jnp.broadcast_to(x, shape) for x, shape in zip(operands, shapes)]
+            whole = [
+                x if x.shape == shape else jnp.broadcast_to(x, shape) for x, shape in zip(operands, shapes)
+            ]
             with lowering.tracing() as conditions:
                 result = lowering.lower(op_type, definition, whole, attrs)
             return result, None if self.checks_index else lowering.all_hold(conditions)
 
         traced.__name__ = op_type.replace(" ", "_")
         self.function = jax.jit(traced, keep_unused=True)  # an unused input still says where to run
+        self.donating = self.function
+        self.traced = traced
 
     def with_scalars(self, operands: list[Any]) -> list[Any]:
         for position, convert in self.scalars:
@@ -53,7 +57,12 @@ class EagerOps:
         self.compiled: dict[Hashable, CompiledOp | None] = {}
 
     def run(
-        self, op_type: str, definition: Callable[..., Any], inputs: Sequence[Any], attrs: dict[str, Any]
+        self,
+        op_type: str,
+        definition: Callable[..., Any],
+        inputs: Sequence[Any],
+        attrs: dict[str, Any],
+        donate: bool = False,
     ) -> Any:
         """The op's result, or ``None`` if it is for NumPy to compute it or to raise."""
         if op_type in INDEXING and len(inputs) == INDEXING[op_type]:
@@ -82,7 +91,7 @@ class EagerOps:
             if op.checks_index:
                 selected_shape(inputs[0].shape, attrs["index"], inputs[INDEXING[op_type] :])
             try:
-                result, holds = op.function(*op.with_scalars(operands))
+                result, holds = (op.donating if donate else op.function)(*op.with_scalars(operands))
             except OverflowError:
                 return None
         return result if holds is None or holds else None
@@ -98,11 +107,15 @@ class EagerOps:
         try:
             op = CompiledOp(op_type, definition, inputs, attrs)
             examples = op.with_scalars([x if hasattr(x, "dtype") else type(x)() for x in operands])
-            outputs, _ = op.function.eval_shape(*examples)
+            outputs, holds = jax.eval_shape(op.function, *examples)
         except Exception:
             if lowering.has_users_kernel(definition):
                 raise
             return None
         for output in jax.tree.leaves(outputs):
             self.check_dtype(output.dtype)
+        if holds is None and op_type.startswith(
+            ("setitem", "add_at")
+        ):  # a write that can fail keeps its input
+            op.donating = jax.jit(op.traced, keep_unused=True, donate_argnums=0)
         return op

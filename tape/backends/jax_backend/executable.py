@@ -125,14 +125,18 @@ class JaxExecutable:
                     return None
                 known.update(zip(step.graph.outputs, results))
                 continue
-            operands = [self.backend.to_host(x) if isinstance(x, jax.Array) else x for x in map(read, step.inputs)]
+            operands = [
+                self.backend.to_host(x) if isinstance(x, jax.Array) else x for x in map(read, step.inputs)
+            ]
             try:
                 with np.errstate(all="ignore"):
                     known.update(zip(step.outputs, map(np.array, run_kernel(step, operands))))
             except Exception:  # the caller runs the Python instead, which raises it with its context
                 return None
         outputs = map(read, self.graph.outputs)
-        return tuple(x if isinstance(x, jax.Array) else self.backend.from_numpy(np.asarray(x)) for x in outputs)
+        return tuple(
+            x if isinstance(x, jax.Array) else self.backend.from_numpy(np.asarray(x)) for x in outputs
+        )
 
 
 def _split(backend: "JaxBackend", graph: Graph, on_host: Collection[Node]) -> list[Stretch | Node]:

@@ -107,7 +107,9 @@ def as_window(index: Index, shape: Shape) -> tuple[Any, Shape, Shape] | None:
 
 
 def _corner(x: Any, starts: Any, sizes: Shape) -> list[Any]:
-    return [starts.dtype.type(0) if size == n else starts[i] for i, (size, n) in enumerate(zip(sizes, x.shape))]
+    return [
+        starts.dtype.type(0) if size == n else starts[i] for i, (size, n) in enumerate(zip(sizes, x.shape))
+    ]
 
 
 @kernel("getitem window")

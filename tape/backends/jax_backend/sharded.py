@@ -64,4 +64,6 @@ class _Rows(JaxBackend):
     def from_numpy(self, array: np.ndarray[Any, Any]) -> Any:
         self.check_dtype(array.dtype)
         with jax.enable_x64(True):  # a process reads only the rows of its own devices
-            return jax.make_array_from_callback(array.shape, self.sharding, lambda rows: np.array(array[rows]))
+            return jax.make_array_from_callback(
+                array.shape, self.sharding, lambda rows: np.array(array[rows])
+            )

@@ -1,6 +1,7 @@
 """The device on which Tape's ops become part of a JAX trace."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -10,6 +11,9 @@ import numpy as np
 from tape.backends.base import Backend
 from tape.backends.jax_backend import device, lowering  # noqa: F401 - it loads the kernels
 from tape.errors import UnsupportedError, user_line
+
+constants_read: ContextVar[set[int] | None] = ContextVar("constants_read", default=None)
+"""While it holds a set, that collects a hash of each operand which does not come from JAX."""
 
 
 class TracingBackend(Backend):
@@ -36,6 +40,8 @@ class TracingBackend(Backend):
     def run(
         self, op_type: str, kernel: Callable[..., Any], inputs: Sequence[Any], attrs: dict[str, Any]
     ) -> Any:
+        if (seen := constants_read.get()) is not None:
+            seen.update(hash(np.asarray(x).tobytes()) for x in inputs if not isinstance(x, jax.Array))
         if not any(isinstance(x, jax.Array) for x in inputs):
             return super().run(op_type, kernel, inputs, attrs)
         abstract = any(isinstance(x, jax.core.Tracer) for x in inputs)
@@ -48,12 +54,12 @@ class TracingBackend(Backend):
                 raise
             if abstract:
                 return self._call_back(op_type, kernel, private, attrs)
-            return super().run(op_type, kernel, inputs, attrs)
+            return jax.tree.map(jnp.asarray, super().run(op_type, kernel, inputs, attrs))
         for condition in conditions:
             if isinstance(condition, jax.core.Tracer):
                 lowering.require(condition)
             elif not condition:
-                return super().run(op_type, kernel, inputs, attrs)
+                return jax.tree.map(jnp.asarray, super().run(op_type, kernel, inputs, attrs))
         return result
 
     def _call_back(
@@ -80,7 +86,9 @@ class TracingBackend(Backend):
             )
         results, structure = jax.tree.flatten(example)
         types = [jax.ShapeDtypeStruct(np.shape(x), jnp.result_type(np.asarray(x))) for x in results]
-        return structure.unflatten(_callback(lambda xs: jax.tree.leaves(on_host(xs)), list(traced.values()), types))
+        return structure.unflatten(
+            _callback(lambda xs: jax.tree.leaves(on_host(xs)), list(traced.values()), types)
+        )
 
 
 def _stand_in(x: Any) -> np.ndarray[Any, Any]:
@@ -90,16 +98,22 @@ def _stand_in(x: Any) -> np.ndarray[Any, Any]:
     return ((np.ones(x.shape) + (np.eye(*x.shape[-2:]) if x.ndim > 1 else 0)) / 4).astype(x.dtype)  # type: ignore[no-any-return]
 
 
-def _callback(function: Callable[[list[Any]], Sequence[Any]], arrays: list[Any], types: list[Any]) -> list[Any]:
+def _callback(
+    function: Callable[[list[Any]], Sequence[Any]], arrays: list[Any], types: list[Any]
+) -> list[Any]:
     """``jax.pure_callback`` on bytes: its thread is in 32-bit mode, and would round a float64."""
     given = [(x.shape, x.dtype) for x in arrays]
 
     def on_bytes(*raw: Any) -> list[Any]:
-        results = function([np.asarray(x).view(dtype).reshape(shape) for x, (shape, dtype) in zip(raw, given)])
+        results = function(
+            [np.asarray(x).view(dtype).reshape(shape) for x, (shape, dtype) in zip(raw, given)]
+        )
         return [np.array(x, t.dtype).reshape(-1).view(np.uint8) for x, t in zip(results, types)]
 
     sizes = [jax.ShapeDtypeStruct((t.size * t.dtype.itemsize,), np.uint8) for t in types]
-    raw = jax.pure_callback(on_bytes, sizes, *(x.ravel().view(np.uint8) for x in arrays), vmap_method="sequential")
+    raw = jax.pure_callback(
+        on_bytes, sizes, *(x.ravel().view(np.uint8) for x in arrays), vmap_method="sequential"
+    )
     return [x.view(t.dtype).reshape(t.shape) for x, t in zip(raw, types)]
 
 
