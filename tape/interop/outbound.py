@@ -79,6 +79,7 @@ class _Call:
 
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self.f = f
+        self.structure: Any
         self.leaves, self.structure = jax.tree.flatten((args, kwargs))
         self.places = [
             i for i, x in enumerate(self.leaves) if isinstance(x, jax.Array | np.ndarray | np.generic)

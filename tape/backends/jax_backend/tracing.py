@@ -84,6 +84,7 @@ class TracingBackend(Backend):
                 f"{op_type!r} at {user_line()} runs only as NumPy code, which an exported function cannot "
                 "hold. Compose it from other functions, or give it a jax_kernel in tape.register_op."
             )
+        structure: Any
         results, structure = jax.tree.flatten(example)
         types = [jax.ShapeDtypeStruct(np.shape(x), jnp.result_type(np.asarray(x))) for x in results]
         return structure.unflatten(
