@@ -16,6 +16,7 @@ from tape import views
 from tape.creation import like
 from tape.errors import TapeError, TapeTypeError, TapeValueError
 from tape.nn._state import Steps, dotted, flatten, named_state, paths
+from tape.recording import replays
 from tape.tensors import Tensor, read
 
 FORMAT_VERSION = 1
@@ -64,6 +65,7 @@ def save(path: Location, tree: Any) -> None:
             safetensors.numpy.save_file(arrays, draft, metadata)
         except safetensors.SafetensorError as error:
             raise CheckpointWriteError(f"{os.fspath(path)!r} was left as it was: {error}") from None
+    replays.start_counting()
 
 
 def load(path: Location) -> Arrays:
@@ -119,6 +121,7 @@ def restore(path: Location, tree: Any, *, prefix: str = "", strict: bool = True)
     values = {key: like(stored[key], leaf) for key, leaf in entries.items()}
     for key, leaf in entries.items():
         _write(leaf, values[key])
+    replays.start_counting()
     return _with_numbers(tree, lambda steps: values[_key(prefix, steps)])
 
 

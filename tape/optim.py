@@ -399,7 +399,7 @@ def _in_range(name: str, value: float, limit: float = math.inf) -> float:
 
 def _check_rate(lr: Any) -> None:
     kinds: Any = (Tensor, np.ndarray, numbers.Real)
-    if not isinstance(lr, kinds) or np.ndim(lr):
+    if not isinstance(lr, kinds) or len(getattr(lr, "shape", ())):
         raise TapeTypeError(f"lr must be a number, not {lr!r}. For a schedule, set opt.lr before each step.")
     # Reading a tensor would make its device wait. A compiled function's number has no shape, and is checked.
     unread = isinstance(lr, Tensor) and hasattr(lr, "shape")

@@ -12,6 +12,7 @@ import safetensors.numpy
 
 import tape
 from tape import nn
+from tape.recording import replays
 
 VERSION_1 = Path(__file__).with_name("version_1.safetensors")
 Pair = namedtuple("Pair", "left right")
@@ -83,11 +84,34 @@ def test_a_resumed_run_equals_an_unbroken_one(path, mode):
 
 
 def test_an_eager_run_resumes_bit_for_bit(path):
-    tape.save(path, train(new_run(0), 2))
+    run, end = train(new_run(0), 2), path.with_name("end")
+    tape.save(path, run)
+    tape.save(end, train(run, 5))
     tape.save(path, train(tape.restore(path, new_run(1)), 5))
-    resumed = tape.load(path)
-    tape.save(path, train(new_run(0), 5))
-    np.testing.assert_equal(resumed, tape.load(path))
+    np.testing.assert_equal(tape.load(path), tape.load(end))
+
+
+@pytest.mark.parametrize("new_process", [False, True])
+def test_so_does_one_whose_backward_pass_turns_native(path, monkeypatch, new_process):
+    monkeypatch.setattr(replays, "_WORK", 30)
+    monkeypatch.setattr(replays, "_known", {})
+    w, x = tape.Variable(np.full(20, 0.1)), np.random.default_rng(0).normal(size=(50, 20))
+
+    def descend():
+        for _ in range(10):
+            with tape.GradientTape() as t:
+                loss = np.sum(np.tanh(x @ w - 1) ** 2)
+            w.assign_sub(0.01 * t.gradient(loss, w))
+        assert any(known.replays.get(True) for known in replays._known.values())
+        return w.numpy()
+
+    descend()
+    tape.save(path, w)
+    unbroken = descend()
+    if new_process:
+        replays._known.clear()
+    tape.restore(path, w)
+    np.testing.assert_array_equal(descend(), unbroken)
 
 
 def test_a_version_1_file_resumes():
