@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
+
 from tape.context import local
 from tape.errors import NoGradientError, TapeTypeError, TapeValueError
 
@@ -16,6 +18,8 @@ built_in: dict[str, BackwardFunction] = {}
 registered: dict[str, BackwardFunction] = {}
 built_in_ops: set[str] = set()
 user_ops: set[str] = set()
+
+_SYNONYMS = {"round": "rint", "around": "rint", "amax": "max", "amin": "min"}
 
 version = 0
 """Grows with each registration, so that compiled code can tell that its rules are out of date."""
@@ -34,11 +38,19 @@ def load_everything() -> bool:
     return bool(loaders)
 
 
-def _check(op_type: str, rule: Any) -> None:
-    if op_type not in built_in_ops | user_ops and not (load_everything() and op_type in built_in_ops):
-        raise TapeValueError(f"There is no op {op_type!r}. Check the name, or call tape.register_op first.")
+def _resolved(name: str, rule: Any) -> str:
+    """The op type that ``name`` means, which may be another of NumPy's names for the op."""
     if not callable(rule):
-        raise TapeTypeError(f"The rule for {op_type!r} must be a function of (op, grad), not {rule!r}.")
+        raise TapeTypeError(f"The rule for {name!r} must be a function of (op, grad), not {rule!r}.")
+    if name in user_ops:
+        return name
+    op_type = _SYNONYMS.get(name) or getattr(getattr(np, name, None), "__name__", name)
+    if op_type not in built_in_ops and not (load_everything() and op_type in built_in_ops):
+        raise TapeValueError(
+            f"There is no op {name!r}. If it is a function that Tape composes of other ops, wrap it with "
+            "tape.custom_gradient; for a kernel of your own, call tape.register_op first."
+        )
+    return op_type
 
 
 def register_gradient(op_type: str) -> Callable[[_Rule], _Rule]:
@@ -73,8 +85,7 @@ def override_gradient(rules: Mapping[str, BackwardFunction]) -> Iterator[None]:
     ...     print(tape.grad(lambda x: np.rint(x) * 3)(0.4))
     3.0
     """
-    for op_type, rule in rules.items():
-        _check(op_type, rule)
+    rules = {_resolved(name, rule): rule for name, rule in rules.items()}
     context = local.context
     previous = context.overrides
     context.overrides = {**previous, **rules}

@@ -12,7 +12,7 @@ from tape.context import Recorder, local
 from tape.creation import like
 from tape.dispatch import Op
 from tape.errors import TapeRuntimeError, TapeTypeError, TapeValueError
-from tape.gradients.partials import Masked, dense, zeros
+from tape.gradients.partials import Masked, Shape, dense, zeros
 from tape.recording.checks import (
     check_source,
     check_unconnected,
@@ -24,7 +24,7 @@ from tape.recording.checks import (
 from tape.recording.forward_rules import push_forward
 from tape.recording.plans import plan_for
 from tape.recording.results import announce
-from tape.tensors import Tensor, is_inexact, next_key, snapshot
+from tape.tensors import Array, Tensor, is_inexact, next_key, snapshot
 
 
 class ForwardAccumulator(Recorder):
@@ -94,6 +94,8 @@ class ForwardAccumulator(Recorder):
                     results = push_forward(
                         plan_for(op, needed, context.overrides), inputs, attrs, output, tangents
                     )
+                if any(recorder.differentiates for recorder in context.recorders):
+                    results = [_complete(tangent, y) for tangent, y in zip(results, outputs)]
             finally:
                 context.recorders = recorders
         for y, tangent in zip(outputs, results):
@@ -140,8 +142,25 @@ class ForwardAccumulator(Recorder):
         return structure.unflatten(results)
 
 
+class _Applied(Masked):
+    """A masked tangent whose value is already whole, and zero outside the mask."""
+
+    __slots__ = ()
+
+    def dense(self, shape: Shape) -> Array:
+        return self.value
+
+
+def _complete(tangent: Any, of: Tensor) -> Any:
+    """Leave ``jvp`` no op to run, since the recorders outside may have closed by the time it is called."""
+    if tangent is None or isinstance(tangent, Exception):
+        return tangent
+    whole = dense(tangent, of.shape)
+    return _Applied(whole, tangent.mask) if isinstance(tangent, Masked) else whole
+
+
 def _held(tangent: Any, of: Tensor) -> Any:
     """A handle of its own for each holder, so that a write can tell whether the memory is shared."""
     if isinstance(tangent, Masked):
-        return Masked(_held(tangent.value, of), _held(tangent.mask, of))
+        return type(tangent)(_held(tangent.value, of), _held(tangent.mask, of))
     return like(tangent.copy(), of) if isinstance(tangent, np.ndarray) else snapshot(tangent)

@@ -23,7 +23,7 @@ from tape.recording.checks import (
 from tape.recording.operations import Operation, describe
 from tape.recording.plans import plan_for
 from tape.recording.results import Request, announce
-from tape.recording.trace import FOREIGN, Trace
+from tape.recording.trace import FOREIGN, FROM_VARIABLES, Trace
 from tape.tensors import Tensor, is_inexact, next_key
 from tape.variables import Variable
 
@@ -148,7 +148,8 @@ class GradientTape(Recorder):
             node = 0
             if isinstance(x, Tensor):
                 node = trace.nodes.get(x._key, 0)
-                if node <= 0 and type(x) is not Tensor and self._wants(x):
+                # A variable may be updated by another thread that is training it too.
+                if node in (0, FROM_VARIABLES) and type(x) is not Tensor and self._wants(x):
                     node = self._watch(x)
                 elif node < 0:
                     raise from_another_thread()
@@ -157,10 +158,12 @@ class GradientTape(Recorder):
             trace.add(plan_for(op, parents, overrides), tuple(parents), inputs, attrs, output)
 
     def record_elsewhere(self, inputs: Sequence[Any], output: Any) -> None:
-        if any(isinstance(x, Tensor) and self.tracks(x) for x in inputs):
+        nodes = self._trace.nodes
+        if used := [x for x in inputs if isinstance(x, Tensor) and self.tracks(x)]:
+            shared = all(isinstance(x, Variable) or nodes.get(x._key) == FROM_VARIABLES for x in used)
             for item in output if isinstance(output, tuple) else (output,):
                 if is_inexact(item.dtype):
-                    self._trace.nodes[item._key] = FOREIGN
+                    nodes[item._key] = FROM_VARIABLES if shared else FOREIGN
 
     def gradient(
         self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: str = "zero"
@@ -292,9 +295,9 @@ class GradientTape(Recorder):
         """The node of ``target``, or 0 if it is a constant."""
         announce([target])
         node = self._trace.nodes.get(target._key, 0)
-        if node > 0 or self._wants(target):
+        if node > 0 or (node != FOREIGN and self._wants(target)):
             return node if node > 0 else self._watch(target)
-        if node == FOREIGN:
+        if node < 0:
             raise from_another_thread()
         if target._key > self._closed_at:
             raise computed_too_late("tape")

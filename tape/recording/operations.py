@@ -1,5 +1,6 @@
 """A recorded op as users see it, and the checks on what their rules return."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -128,7 +129,7 @@ def _is_broadcast(shape: tuple[int, ...], op: Operation) -> bool:
 
 def rule_name(rule: Any, op: Operation) -> str:
     """How an error message refers to a rule."""
-    rule = getattr(rule, "__wrapped__", rule)
+    rule = inspect.unwrap(rule)
     code = getattr(rule, "__code__", None)
     where = f" at {code.co_filename}:{code.co_firstlineno}" if code else ""
     return f"The gradient rule of {op.op_type!r} ({getattr(rule, '__qualname__', rule)}{where})"

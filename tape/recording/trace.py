@@ -19,8 +19,8 @@ watched value has no plan. An op with several outputs has lists for its shape an
 followed by an entry for each output, which has no plan, the op as its parent, and its place as attrs.
 """
 
-FOREIGN = -1
-"""The node of a value that another thread computed from a tracked one."""
+FOREIGN, FROM_VARIABLES = -1, -2
+"""The nodes of values that another thread computed: from a tracked tensor, or from variables alone."""
 
 _WORTH_SHARING = 2048  # bytes; a smaller array is copied faster than it is compared
 

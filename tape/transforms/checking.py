@@ -15,7 +15,6 @@ from tape.transforms.reverse import vjp
 Arrays = list[Any]
 Function = Callable[[Arrays], Arrays]
 
-_STEP = 2.0**-17
 _MOST_ELEMENTS_TRIED = 256
 
 
@@ -29,7 +28,8 @@ def check_grads(
     """Raise an ``AssertionError`` unless the derivatives of ``f`` at ``args`` match numerical ones.
 
     Every sequence of ``modes`` up to length ``order`` is tried along random directions, in double
-    precision. Floating-point and complex leaves of ``args`` are differentiated; others are held fixed.
+    precision unless ``f`` itself casts down. Floating-point and complex leaves of ``args`` are
+    differentiated; others are held fixed.
 
     >>> import numpy as np, tape
     >>> tape.check_grads(lambda x, y: np.sin(x) * y, (np.arange(3.0), 2j), order=3)
@@ -51,7 +51,9 @@ def check_grads(
     point = [as_tensor(leaves[place]).numpy() for place in places]
     point = [x.astype(np.promote_types(x.dtype, np.float64)) for x in point]
     names = [nests.leaf_name("args", structure, place) for place in places]
-    _Check(point, names, modes, tolerance).run(flat, order, [])
+    outputs = flat([tensor(x) for x in point])
+    rounding = max((float(np.finfo(y.dtype).eps) for y in outputs), default=0)
+    _Check(point, names, modes, tolerance, rounding).run(flat, order, [])
 
 
 def _has_inexact_dtype(x: Any) -> bool:
@@ -59,8 +61,13 @@ def _has_inexact_dtype(x: Any) -> bool:
 
 
 class _Check:
-    def __init__(self, point: Arrays, names: list[str], modes: Sequence[str], tolerance: float) -> None:
-        self.point, self.names, self.modes, self.tolerance = point, names, modes, tolerance
+    def __init__(
+        self, point: Arrays, names: list[str], modes: Sequence[str], tolerance: float, rounding: float
+    ) -> None:
+        self.point, self.names, self.modes, self.rounding = point, names, modes, rounding
+        # A function that computes in single precision needs long steps, and cannot be held to as many digits.
+        self.step = 2.0**-17 if rounding < 1e-12 else rounding**0.25
+        self.tolerance = max(tolerance, 10 * rounding**0.5)
         self.rng = np.random.default_rng(0)
         # A step shrinks with a small value, so that it stays on the same side of zero.
         self.scales = [np.clip(np.abs(x), 1e-3, 1) for x in point]
@@ -92,9 +99,9 @@ class _Check:
             moved = [x + step * direction if p == place else x for p, x in enumerate(self.point)]
             return _numpy(f([tensor(x) for x in moved]))
 
-        rows = list(zip(at(_STEP), at(-_STEP), at(2 * _STEP), at(-2 * _STEP)))
-        slopes = [(8 * (a - b) - (c - d)) / (12 * _STEP) for a, b, c, d in rows]
-        noise = [100 * np.finfo(a.dtype).eps * (1e-3 + np.abs(a).max(initial=0)) / _STEP for a, *_ in rows]
+        rows = list(zip(at(self.step), at(-self.step), at(2 * self.step), at(-2 * self.step)))
+        slopes = [(8 * (a - b) - (c - d)) / (12 * self.step) for a, b, c, d in rows]
+        noise = [20 * self.rounding * (1e-3 + np.abs(a).max(initial=0)) / self.step for a, *_ in rows]
         return slopes, noise
 
     def forward(self, f: Function, place: int, direction: Any, weights: Arrays, label: str) -> None:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import numbers
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from tape import nests, ops
 from tape.context import differentiating, local, no_gradients
+from tape.dispatch import Op
 from tape.errors import NoGradientError, TapeTypeError, TapeValueError
 from tape.recording.custom import Spy, attach, spying
 from tape.recording.operations import Operation, rule_name
@@ -40,7 +42,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     def custom(*args: Any, **kwargs: Any) -> Any:
         if not differentiating:
             return _value_and_rule(f(*args, **kwargs), name)[0]
-        spy = Spy()
+        spy = _ArraySpy()
         arguments = _Arguments(signature, args, kwargs)
         context = local.context
         previous, context.opaque = context.opaque, context.recorders
@@ -54,11 +56,44 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         if not outputs or not (arguments.tensors or captured):
             return value
         as_things_were = spy.as_things_were()
-        backward = _backward(rule, arguments, captured, as_things_were)
+        backward = _backward(spy.on_its_arrays(rule, arguments), arguments, captured, as_things_were)
         with as_things_were():
             return nesting.unflatten(attach(name, backward, [*arguments.tensors, *captured], outputs))
 
     return custom
+
+
+class _ArraySpy(Spy):
+    """Also finds the caller's ndarrays that the body computed with, since the rule is likely to read them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.arrays: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
+        super().record(op, inputs, attrs, output)
+        for x in inputs:
+            if type(x) is np.ndarray:
+                owner = x.base if type(x.base) is np.ndarray and x.base.size <= 2 * x.size else x
+                self.arrays[id(owner)] = owner
+
+    def on_its_arrays(self, rule: Callable[..., Any], arguments: "_Arguments") -> Callable[..., Any]:
+        """``rule``, made to see those arrays as they are now, even if the caller goes on to overwrite them."""
+        own = set(map(id, nests.flatten(arguments.values)[0])) if self.arrays else set()
+        kept = [(x, x.copy()) for place, x in self.arrays.items() if x.flags.writeable and place not in own]
+
+        @functools.wraps(rule)
+        def rewound(*grads: Any, **variables: Any) -> Any:
+            changed = [(x, then, x.copy()) for x, then in kept if not np.array_equal(x, then)]
+            try:
+                for x, then, _ in changed:
+                    x[...] = then
+                return rule(*grads, **variables)
+            finally:
+                for x, _, now in changed:
+                    x[...] = now
+
+        return rewound if kept else rule
 
 
 def _value_and_rule(result: Any, name: str) -> tuple[Any, Callable[..., Any]]:

@@ -108,6 +108,15 @@ def test_a_captured_tensor_raises_only_if_its_gradient_is_needed():
         tape.grad(lambda c: tape.custom_gradient(lambda x: (x * math.exp(c), lambda g: g))(c))(1.0)
 
 
+def test_a_rule_sees_the_callers_arrays_as_the_body_did():
+    scale, shift, x = np.ones(2), np.ones(2), tape.Variable(np.ones(2))
+    f = tape.custom_gradient(lambda x, shift: (x * scale * shift, lambda g: (g * scale * shift, None)))
+    with tape.GradientTape() as t:
+        y = f(x, shift)
+    scale[:] = shift[:] = 5
+    assert (t.gradient(y, x).tolist(), scale.tolist()) == ([1, 1], [5, 5])
+
+
 def test_an_opaque_body_gives_first_derivatives_and_refuses_second():
     @tape.custom_gradient
     def opaque(x):
@@ -248,6 +257,22 @@ def test_an_override_applies_around_either_pass():
     assert t.gradient(early, x).item() == 7
     with tape.override_gradient(rules):
         assert t.gradient(late, x).item() == 7
+
+
+def test_an_override_takes_any_of_numpys_names_for_an_op():
+    with tape.override_gradient(dict.fromkeys(["round", "abs"], lambda op, g: [2 * g])):
+        assert tape.grad(lambda x: abs(np.round(x)))(-1.2) == 4
+    with pytest.raises(ValueError, match="custom_gradient"), tape.override_gradient({"mean": print}):
+        pass
+
+
+def test_check_grads_judges_a_function_that_computes_in_single_precision():
+    def sine(factor):
+        return tape.custom_gradient(lambda x: (np.sin(x.astype("f4")), lambda g: factor * g * np.cos(x)))
+
+    tape.check_grads(sine(1), (X,))
+    with pytest.raises(AssertionError, match=r"ratio of 1\.05"):
+        tape.check_grads(sine(1.05), (X,))
 
 
 def test_function_notices_an_override():

@@ -246,6 +246,16 @@ def test_work_on_another_thread_is_not_lost_silently(x, work):
             x + square
 
 
+def test_an_assignment_on_another_thread_is_not_lost_silently():
+    x, v = watched(1.0), watched(0.0)
+    with ThreadPoolExecutor(1) as pool, tape.GradientTape():
+        pool.submit(v.assign_add, 1.0).result()
+        assert (v * x).item() == 1
+        pool.submit(v.assign, 2 * x).result()
+        with pytest.raises(RuntimeError, match="another thread"):
+            v * x
+
+
 def test_threads_with_their_own_tapes_can_share_a_variable():
     w = watched(2.0)
 

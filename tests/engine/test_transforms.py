@@ -115,6 +115,14 @@ def test_a_tape_differentiates_a_tangent_whichever_is_entered_first(tape_first):
     assert t.gradient(slope, x).item() == 12
 
 
+def test_tangents_can_be_asked_for_after_every_block_has_closed():
+    x = tape.Variable([2.0, -1.0])
+    with tape.GradientTape() as t, tape.ForwardAccumulator(x, np.ones(2)) as outer:  # noqa: SIM117
+        with tape.ForwardAccumulator(x, np.ones(2)) as inner:
+            y = np.maximum(x, 0) ** 3
+    assert outer.jvp(inner.jvp(y)).tolist() == t.gradient(inner.jvp(y), x).tolist() == [12, 0]
+
+
 def test_an_accumulator_sees_a_backward_pass():
     x = tape.Variable(V)
     with tape.ForwardAccumulator(x, np.ones(3)) as accumulator:
