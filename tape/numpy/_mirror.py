@@ -27,6 +27,7 @@ def mirrors(original: Function) -> Callable[[Function], Function]:
                 raise translate(error, original.__name__) from error.__cause__
 
         function.__module__, function.__qualname__ = version.__module__, original.__name__  # for pickle
+        function.__doc__ = version.__doc__ or f"``{original.__name__}``, for tensors as well as arrays."
         return function
 
     return decorate

@@ -139,7 +139,7 @@ def test_a_scipy_program_is_ported_by_its_imports():
         (lambda a: stats.norm(a).entropy(), UnsupportedError, "entropy"),
         (lambda a: stats.skewnorm.logpdf(a, 1), UnsupportedError, "skewnorm.logpdf"),
         (lambda a: stats.norm.logpdf(a * 1j), TapeTypeError, "real numbers"),
-        (lambda a: special.spherical_jn(a, 1.0), NoGradientError, "integer order"),
+        (lambda a: special.spherical_jn(a, 1.0).sum(), NoGradientError, "integer order"),
         (lambda a: stats.gamma.logpdf(a), TapeTypeError, "'a'"),
         (lambda a: stats.multivariate_normal.logpdf(a, np.ones(3), a), TapeValueError, "does not go with"),
     ],
