@@ -113,13 +113,16 @@ _following = _Following()
 
 
 class Following:
-    """A transform turns its plain ``arguments`` into host tensors. In this block those still follow devices."""
+    """In this block host tensors follow the tensors that they meet, as plain arrays do.
+
+    A transform needs that if it has made tensors of plain ``arguments``. Without any, it always holds.
+    """
 
     __slots__ = ("is_needed",)
 
-    def __init__(self, arguments: Iterable[Any]) -> None:
-        self.is_needed = False
-        for x in arguments:
+    def __init__(self, arguments: Iterable[Any] | None = None) -> None:
+        self.is_needed = arguments is None
+        for x in arguments or ():
             if not isinstance(x, Tensor) or x.is_stand_in:
                 self.is_needed = True
                 break

@@ -148,6 +148,13 @@ def test_a_bad_index_inside_scan_raises(device):
         f(x, np.array([0, 3, 1]))
 
 
+def test_a_mask_made_from_a_plain_argument_follows_in_the_backward_pass(device):
+    w = tape.Variable(X, device=device)
+    f = tape.function(lambda keep: tape.grad(lambda w: np.sum(np.where(keep > 0, 0, np.log(w))))(w))
+    for _ in range(WARM):
+        assert_same(f(np.array([0, 1, 0])), np.array([1, 0, 1 / 3]))
+
+
 def test_large_constants_and_host_results(device):
     data = np.linspace(0, 1, 3000).reshape(1000, 3)
     f = tape.function(lambda w: (data @ w.to_device(device)).to_device("cpu"))

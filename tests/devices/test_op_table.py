@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tape
+from tape import dispatch, registry
 from tape.errors import UnsupportedError
 from tests.op_table import all_rows
 from tests.support import assert_same, leaves
@@ -62,3 +63,14 @@ def test_values_and_gradients_are_numpys(row, device):
         for inputs in [*row.samples, *row.edges]:
             actual = row.function(*(tape.tensor(x, device=device) for x in inputs))
             assert_same(actual, reference(row)(*map(np.copy, inputs)))
+
+
+def test_only_the_documented_ops_lack_a_kernel(device):
+    from tape.backends.jax_backend.lowering import KERNELS
+
+    tape.tensor(0, device=device)
+    registry.load_everything()
+    special = {name for name, op in dispatch.OPS.items() if op.family is dispatch.Family.ELEMENTWISE}
+    special -= {name for name in special if hasattr(np, name)}
+    lacking = {name for name in dispatch.OPS.keys() - KERNELS.keys() - special if not name.startswith("nn.")}
+    assert lacking == {"nonzero", "logm", "sqrtm", "solve_sylvester", "dst"}

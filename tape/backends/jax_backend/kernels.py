@@ -129,7 +129,7 @@ kernel("min")(partial(_extreme, jnp.min))
 @kernel("product_of_others")
 def _product_of_others(x: Any, total: Any, axis: int) -> Any:
     x = jnp.moveaxis(x, axis, 0)
-    before = lambda x: jnp.cumprod(jnp.concatenate([jnp.ones_like(x[:1]), x[:-1]]), 0)
+    before: Function = lambda x: jnp.cumprod(jnp.concatenate([jnp.ones_like(x[:1]), x[:-1]]), 0)
     return jnp.moveaxis(before(x) * before(x[::-1])[::-1], 0, axis)
 
 
@@ -148,6 +148,9 @@ def _convolve(a: Any, v: Any, mode: str) -> Any:
     return jnp.vectorize(partial(jnp.convolve, mode=mode), signature="(n),(m)->(k)")(a, v)
 
 
+kernel("sort")(jnp.sort)
+
+
 @kernel("argsort")
 def _argsort(x: Any, axis: int, stable: bool) -> Any:
     return jnp.argsort(x, axis, stable=True)
@@ -161,7 +164,7 @@ def _argpartition(x: Any, kth: Any, axis: int) -> Any:
 
 @kernel("searchsorted", policy=promoted)
 def _searchsorted(a: Any, v: Any, side: str) -> Any:
-    search = partial(jnp.searchsorted, side=side)
+    search: Function = partial(jnp.searchsorted, side=side)
     if a.ndim > 1:  # under vmap
         search = jnp.vectorize(search, signature="(n),()->()")
     return cast(search(a, v), np.intp)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from tape.backends.jax_backend.lowering import DType, Function, Kind, cast, kernel, promoted, require
-from tape.backends.linalg_kernels import cofactor_by_svd
+from tape.backends.linalg_kernels import cofactor_by_svd, repeated
 
 
 def _lapack(kinds: Sequence[Kind]) -> Sequence[DType]:
@@ -71,6 +71,7 @@ for _name in ("det", "slogdet", "qr"):
     kernel(_name, policy=_lapack)(getattr(jnp.linalg, _name))
 kernel("lu_factor", policy=_lapack)(lambda a: lax.linalg.lu(a)[:2])
 kernel("lu_permutation")(lambda a, length: cast(lax.linalg.lu_pivots_to_permutation(a, length), np.intp))
+kernel("repeated")(repeated)
 kernel("no_derivative")(lambda x, condition: x)
 
 
