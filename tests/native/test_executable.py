@@ -7,7 +7,6 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -69,9 +68,8 @@ def test_a_replaced_input_is_updated_in_place_unless_the_call_fails():
     changed = b("setitem", changed, b("getitem", x, index=(3,)), index=(0,))
     outputs = [changed, b("getitem", x, j, index=(Slot.ARRAY,)), x]
     graph = b.graph(*outputs)
-    executable = compile_graph(
-        SimpleNamespace(inputs=graph.inputs, nodes=graph.nodes, outputs=outputs, replaces={0: 0})
-    )
+    graph.replaces[0] = 0
+    executable = compile_graph(graph)
     assert executable.overwritten == (0,)
     assert executable.run(table, rows, rows + 5000) is None and (table == 1).all()
     for given in (np.asfortranarray(table), table):

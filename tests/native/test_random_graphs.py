@@ -77,6 +77,10 @@ class RandomGraph:
         return tuple(items), arrays
 
     def elementwise(self, x):
+        if self.chance(0.15):  # The spare lanes of a vector hold 0 / 0, which must not reach a result.
+            signs = np.asarray(self.rng.choice([-1, 1], x.shape[self.rng.integers(2) :]), x.dtype)
+            quotient = self.b("divide", x, self.leaf(signs if x.dtype.kind == "f" else np.ones(signs.shape)))
+            return self.reduction(quotient) if self.chance(0.5) else quotient
         if self.chance(0.2):
             return self.b(self.pick(UNARY), x)
         if self.chance(0.1):

@@ -31,6 +31,18 @@ def test_extremes_see_nan(shape):
     )
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("op", ["sum", "max"])
+def test_spare_lanes_never_reach_a_reduction(op, dtype):
+    b, outputs = Builder(), []
+    for length in (*range(1, 20), 31, 45, 70):
+        x, y = (
+            b.input(2.0 ** rng.integers(-2, 3, shape).astype(dtype)) for shape in [(2, length), (length,)]
+        )
+        outputs.append(b(op, b("divide", x, y), axis=(1,), keepdims=False))
+    b.check(*outputs)
+
+
 @pytest.mark.parametrize("op", ["getitem", "setitem", "add_at"])
 @pytest.mark.parametrize("bad", [5, -6, 2**62, -(2**63)])
 def test_a_bad_index_is_a_miss(op, bad):
@@ -135,19 +147,21 @@ def test_a_singular_matrix_is_a_miss(op):
 
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("length", [0, 1, 4, 7])
-def test_scan(length, reverse):
+@pytest.mark.parametrize("width", [3, 70])
+@pytest.mark.parametrize("index", [Slot.ARRAY, 1])
+def test_scan(length, reverse, width, index):
     body = Builder()
-    p, q, counts, same = (body.input(np.zeros(3)) for _ in range(4))
-    x, i, w = body.input(0.0), body.input(0), body.input(np.zeros((3, 3)))
+    p, q, counts, same = (body.input(np.zeros(width)) for _ in range(4))
+    x, i, w = body.input(0.0), body.input(0), body.input(np.zeros((width, width)))
     mixed = body("add", body("matmul", w, p), x)
     before = body("sum", counts, axis=(0,), keepdims=False)
-    counted = body("add_at", counts, x, i, index=(Slot.ARRAY,))
+    counted = body("add_at", counts, body("multiply", x, 3.0), *[i] * (index is Slot.ARRAY), index=(index,))
     b = Builder()
-    starts = [b.input(rng.integers(-2, 3, 3).astype(float)) for _ in range(4)]
+    starts = [b.input(rng.integers(-2, 3, width).astype(float)) for _ in range(4)]
     rows = b.input(np.arange(float(length))), b.input(rng.integers(0, 3, length))
     graph = body.graph(q, mixed, counted, same, mixed, p, before, counted)
     attrs = {"body": graph, "carries": 4, "sliced": 2, "length": length, "reverse": reverse}
-    b.check(*b("scan", *starts, *rows, b.input(np.tri(3)), **attrs))
+    b.check(*b("scan", *starts, *rows, b.input(np.tri(width)), **attrs))
 
 
 def test_nested_scan_with_a_host_op():

@@ -5,6 +5,7 @@ real array with the same bytes: one more axis, of length two.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -163,7 +164,10 @@ class _Splitter:
 
     def _matmul(self, node: Node, dtype: DType) -> Pair:
         (a, b), (c, d) = (self.parts(value, dtype) for value in node.inputs)
-        times = lambda x, y: self.add("matmul", [x, y], node.outputs[0].shape, dtype)
+
+        def times(x: Value, y: Value) -> Value:
+            return self.add("matmul", [x, y], node.outputs[0].shape, dtype)
+
         if not is_complex(node.inputs[0]):
             return times(a, c), times(a, d)
         if not is_complex(node.inputs[1]):
@@ -172,7 +176,7 @@ class _Splitter:
 
 
 def _multiply(op: _Splitter, a: Value, b: Value, c: Value, d: Value) -> Pair:
-    times = lambda x, y: op("multiply", x, y)
+    times = partial(op, "multiply")
     return op("subtract", times(a, c), times(b, d)), op("add", times(a, d), times(b, c))
 
 

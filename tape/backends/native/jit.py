@@ -22,14 +22,18 @@ llvm.initialize_native_asmprinter()
 class Code:
     """Loaded functions, whose memory is freed with this object."""
 
-    def __init__(self, functions: Sequence[Function], optimise: bool = True) -> None:
+    def __init__(self, functions: Sequence[Function]) -> None:
         declarations = sorted({line for f in functions for line in f.declarations})
         text = "\n".join(declarations + [f.text(_ATTRIBUTES) for f in functions])
         # A context of its own, because LLVM frees constants only with their context.
         module = llvm.parse_assembly(text, llvm.create_context())
         module.triple = llvm.get_process_triple()
         target = llvm.Target.from_triple(module.triple)
-        machine = target.create_target_machine(MACHINE.name, MACHINE.features, opt=int(optimise), jit=True)
+        machine = target.create_target_machine(MACHINE.name, MACHINE.features, opt=1, jit=True)
+        if any(f.promotes_stack for f in functions):
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
         self._engine = llvm.create_mcjit_compiler(module, machine)
         self._engine.finalize_object()
 

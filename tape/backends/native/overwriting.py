@@ -25,7 +25,7 @@ def find_overwritten(graph: Graph) -> dict[int, int]:
     """The entries of ``graph.replaces`` whose output is only an update of parts of its input."""
     updated = {node.inputs[0] for node in graph.nodes if node.op_type in ("setitem", "add_at")}
     found = {}
-    for source, result in getattr(graph, "replaces", {}).items():
+    for source, result in graph.replaces.items():
         value = graph.inputs[source]
         if value in updated and prod(value.shape) * value.dtype.itemsize >= _FROM_BYTES:
             chain = updates_behind(graph, result)

@@ -64,9 +64,9 @@ def _address(item: Any, compiled: dict[Routine, Compiled], keep: list[Any]) -> i
 
 
 def _operand(view: View, program: Program, keep: list[Any]) -> tuple[int, int]:
-    buffer, (low, high) = view.buffer, view.span()
-    if (low < 0 or high >= buffer.size) and view.size and buffer is not NOWHERE:
-        raise AssertionError(f"{view} lies outside its buffer")
+    buffer = view.buffer
+    if buffer is not NOWHERE:
+        view.check()
     if buffer.constant is None:
         slot, start = program.places[buffer]
     else:

@@ -63,6 +63,12 @@ class View(NamedTuple):
                 high += (extent - 1) * stride
         return low, high
 
+    def check(self) -> None:
+        """Make sure that the view lies within its buffer: a wrong stride would corrupt memory."""
+        low, high = self.span()
+        if (low < 0 or high >= self.buffer.size) and self.size:
+            raise AssertionError(f"{self} lies outside its buffer")
+
     def pick(self, axes: Sequence[int]) -> "View":
         """Reorder the axes. One that is left out stays at its first element."""
         shape, strides = self.shape, self.strides

@@ -250,4 +250,4 @@ def _sine(name: str, x: Register) -> Register:
 
 
 def _gamma(name: str, formula: Formula, x: Register) -> Register:
-    return _within(name, x, ~((x > 1e-30) & (x < 1e30)), formula(x))
+    return _within(name, x, ~((x > 1e-30) & (x < 1e30) | x.equals(0)), formula(x))

@@ -52,6 +52,8 @@ class Register:
 
     def binary(self, instruction: str, other: Operand) -> "Register":
         """An instruction with two operands of one type."""
+        if instruction == "mul" and self.name.isdigit() and isinstance(other, int):
+            return self.like(int(self.name) * other)  # Constant offsets let stack memory become registers.
         return self.f.assign(self.element, self.lanes, f"{instruction} {self}, {self.like(other).name}")
 
     def compare(self, on_floats: str, on_integers: str, other: Operand) -> "Register":
@@ -127,7 +129,8 @@ class Register:
         return self.binary("fmul" if self.is_float else "mul", other)
 
     def __truediv__(self, other: Operand) -> "Register":
-        return self.binary("fdiv", other)
+        # LLVM takes a lane that it knows to be 0 / 0 for zero, and then drops the select that discards it.
+        return self.binary("fdiv", other).intrinsic("arithmetic.fence")
 
     def __floordiv__(self, other: Operand) -> "Register":
         return self.binary("udiv", other)
@@ -185,6 +188,7 @@ class Function:
     def __init__(self, name: str, result: str, parameters: Sequence[str]) -> None:
         self.parameters = [Register(self, kind, 0, f"%p{i}") for i, kind in enumerate(parameters)]
         self.declarations: set[str] = set()
+        self.promotes_stack = False  # Whether to spend a pass on keeping stack memory in registers.
         self._head = f"define {result} @{name}({', '.join(map(str, self.parameters))})"
         self._stack: list[str] = []
         self._lines: list[str] = []

@@ -1,6 +1,8 @@
 """The code of a fused loop nest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -26,7 +28,13 @@ class Loops:
 
     def emit(self, f: Function) -> None:
         """Write the function."""
-        _Writer(f, self.nest).write()
+        write_nest(f, self.nest, partial(memory.operand, f))
+        f.leave(f.constant(0, "i32"))
+
+
+def write_nest(f: Function, nest: Nest, address: Callable[[int], Register]) -> None:
+    """Write a nest's loops, given the address of each operand by number."""
+    _Writer(f, nest).write(address)
 
 
 class _Scope(NamedTuple):
@@ -73,10 +81,10 @@ class _Writer:
     def _stride(self, operand: int) -> int:
         return 0 if self.nest.vector is None else self.body.strides[operand][self.nest.vector]
 
-    def write(self) -> None:
+    def write(self, address: Callable[[int], Register]) -> None:
         f, width = self.f, self.nest.width
         addresses = [
-            memory.operand(f, operand) if operand in self.dtypes else f.constant(0)
+            address(operand) if operand in self.dtypes else f.constant(0)
             for operand in range(len(self.body.strides))
         ]
         for index, _, size in self.nest.partial:
@@ -85,7 +93,6 @@ class _Writer:
                 f.parameters[2] * size, stored_type(self.dtypes[operand])
             )
         self._level(0, _Scope(addresses, {}, (), Lanes(width, width)))
-        f.leave(f.constant(0, "i32"))
 
     def _level(self, depth: int, scope: _Scope) -> None:
         for number, op in enumerate(self.body.ops):
