@@ -118,6 +118,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     x0, x1, f0, f1 = getitem(xp, start), getitem(xp, stop), getitem(fp, start), getitem(fp, stop)
     flat_step = x1 == x0
     result = ops.where(flat_step, f1, f0 + (f1 - f0) / ops.where(flat_step, 1, x1 - x0) * (inside - x0))
+    # Beside an infinite value the slope is useless, but the knots themselves still have their values.
+    at_knots = ops.where(inside == x1, f1, ops.where(inside == x0, f0, f0 + f1))
+    result = ops.where(np.isfinite(f0) & np.isfinite(f1), result, at_knots)
     result = ops.where(below, fp[0] if left is None else left, result)
     return select(above, fp[-1] if right is None else right, result)
 

@@ -88,11 +88,13 @@ def copy(a: Any, order: Any = "K", subok: bool = False) -> Array:
 @implements(np.array)
 def array(
     object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", subok: bool = False,
-    ndmin: int = 0,
+    ndmin: int = 0, ndmax: int = 0,
 ) -> Array:  # fmt: skip
     if not has_tensor([object]):
         return adopt(np.array(object, dtype, order=order, ndmin=ndmin))
     result = as_dtype(as_array(object), dtype)
+    if 0 < ndmax < result.ndim:
+        raise TapeValueError(f"The array would have shape {result.shape}, which exceeds ndmax={ndmax}.")
     axes = memory_order(result, order)
     misordered = order in ("C", "F") and not views.layout(result).transpose(axes).flags.c_contiguous
     if copy is False and (misordered or result is not object):

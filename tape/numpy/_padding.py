@@ -9,7 +9,7 @@ import numpy as np
 from tape import ops
 from tape.creation import tensor
 from tape.errors import TapeTypeError, TapeValueError
-from tape.numpy._arguments import along, as_array, as_dtype
+from tape.numpy._arguments import along, as_array, as_dtype, on_axis
 from tape.numpy._indexing import getitem
 from tape.numpy._protocols import implements
 from tape.tensors import Array
@@ -86,14 +86,14 @@ def _odd_reflections(x: Array, axis: int, widths: Widths, mode: Any) -> list[Arr
     length = x.shape[axis]
     period = max(2 * length - 2 * (mode == "reflect"), 1)
     first, last = x[along(axis, slice(1))], x[along(axis, slice(-1, None))]
-    places = np.arange(-widths[0], 0), np.arange(length, length + widths[1])
+    distances = np.arange(widths[0])[::-1], np.arange(widths[1])
     sides = []
-    for place, copies in zip(places, _copies(x, axis, widths, mode)):
-        periods, offset = np.divmod(place.reshape(-1, *[1] * (x.ndim - axis - 1)), period)
-        side = ops.where(offset < length, copies, 2 * last - copies) + 2 * periods.astype(x.dtype) * (
-            last - first
-        )
-        sides.append(side)
+    for distance, copies, near, far in zip(
+        distances, _copies(x, axis, widths, mode), (first, last), (last, first)
+    ):
+        periods, offset = np.divmod(on_axis(length + distance, axis, x.ndim), period)
+        side = ops.where(offset < length, copies, 2 * near - copies)
+        sides.append(ops.where(periods == 0, side, side + 2 * periods.astype(x.dtype) * (near - far)))
     return sides
 
 

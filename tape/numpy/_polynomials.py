@@ -165,15 +165,18 @@ def _series(x: Array, c: Array, outer: bool) -> Array:
     return _horner((c.reshape(c.shape + (1,) * x.ndim) if outer else c)[::-1], x)
 
 
-def _polyval2d(x: Any, y: Any, c: Any) -> Array:
-    if np.shape(x) != np.shape(y):
-        raise TapeValueError(f"x and y must have one shape, not {np.shape(x)} and {np.shape(y)}.")
-    return _series(as_array(y), _series(as_array(x), as_inexact(c), True), False)
+def polyvalnd(pts: Any, c: Any) -> Array:
+    points, c = [*map(as_array, pts)], as_inexact(c)
+    if len({x.shape for x in points}) != 1:
+        raise TapeValueError(f"The coordinates must have one shape, not {[x.shape for x in points]}.")
+    for place, x in enumerate(points):
+        c = _series(x, with_ndim(c, 1), outer=not place)
+    return c
 
 
 def _polygrid2d(x: Any, y: Any, c: Any) -> Array:
     return _series(as_array(y), _series(as_array(x), as_inexact(c), True), True)
 
 
-implements(np.polynomial.polynomial.polyval2d)(_polyval2d)
+implements(np.polynomial.polynomial.polyval2d)(lambda x, y, c: polyvalnd((x, y), c))
 implements(np.polynomial.polynomial.polygrid2d)(_polygrid2d)

@@ -117,6 +117,14 @@ def check_cast(source: Any, target: Any, casting: Any) -> None:
         )
 
 
+def _is_laid_out_like(value: Tensor, out: Tensor) -> bool:
+    """Whether ``out`` can take ``value`` over. Its layout decides which later reshapes are views."""
+    new, old = value._data, out._data
+    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray | np.generic):
+        return type(new) is np.ndarray and (new.shape, new.strides) == (old.shape, old.strides)
+    return bool(new.shape == old.shape)
+
+
 def store(out: Array, value: Array, casting: Any = "same_kind", where: Any = True) -> Array:
     """Write a result to ``out``, as the ``out=`` of a ufunc does."""
     check_cast(value.dtype, out.dtype, casting)
@@ -127,7 +135,7 @@ def store(out: Array, value: Array, casting: Any = "same_kind", where: Any = Tru
     if not isinstance(out, Tensor):
         fix = "`a = a + t` for `a += t`, or an array from tape.numpy to write into"
         out[...] = leak(value, "Writing into an ndarray", fix) if isinstance(value, Tensor) else value
-    elif value.shape == out.shape and isinstance(value, Tensor) and (value.shape or views.is_scalar(out)):
+    elif isinstance(value, Tensor) and _is_laid_out_like(value, out):
         views.replace(out, like(as_dtype(value, out.dtype), out))
     else:
         views.write(out, (...,), (), value)

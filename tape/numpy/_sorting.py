@@ -25,18 +25,28 @@ def gathered(a: Array, positions: Array, axis: int) -> Array:
     return getitem(flat(a), positions)
 
 
+def _keys(a: Array, descending: Any) -> Array:
+    """What to put in rising order. NaNs stay last either way."""
+    return a if not descending else ~a if a.dtype.kind in "biu" else -a
+
+
 @constant(np.argsort)
-def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
-    np.argsort(np.zeros(1), 0, kind, order, stable=stable)
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+) -> Array:
+    if kind is not None or order is not None:
+        np.argsort(np.zeros(1), 0, kind, order, stable=stable)
     a, axis = flat_or_axis(a, axis)
-    return ops.argsort(a, axis=axis, stable=bool(stable) or kind in ("stable", "mergesort"))
+    return ops.argsort(
+        _keys(a, descending), axis=axis, stable=bool(stable) or kind in ("stable", "mergesort")
+    )
 
 
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Array:
+def sort(a: Any, axis: Any = -1, *args: Any, **options: Any) -> Array:
     a = flat(a) if axis is None else as_array(a)
     axis = 0 if axis is None else axis_of(axis, a.ndim)
-    return gathered(a, argsort(a, axis, kind, order, stable=stable), axis)
+    return gathered(a, argsort(a, axis, *args, **options), axis)
 
 
 @implements(np.sort_complex)
@@ -46,16 +56,18 @@ def sort_complex(a: Any) -> Array:
 
 
 @constant(np.argpartition)
-def argpartition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None) -> Array:
+def argpartition(
+    a: Any, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None, *, descending: Any = None
+) -> Array:
     a, axis = flat_or_axis(a, axis)
     places = shape_of(kth)
-    return ops.argpartition(a, kth=places[0] if len(places) == 1 else places, axis=axis)
+    return ops.argpartition(_keys(a, descending), kth=places[0] if len(places) == 1 else places, axis=axis)
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None) -> Array:
+def partition(a: Any, kth: Any, axis: Any = -1, *args: Any, **options: Any) -> Array:
     a, axis = flat_or_axis(a, axis)
-    return gathered(a, argpartition(a, kth, axis), axis)
+    return gathered(a, argpartition(a, kth, axis, *args, **options), axis)
 
 
 @constant(np.lexsort)

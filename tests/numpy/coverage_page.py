@@ -10,6 +10,7 @@ import scipy.special
 
 from tape import ops, registry
 from tape.numpy._protocols import CONSTANT, FUNCTIONS
+from tape.numpy._recent import RECENT
 from tape.numpy._refused import BY_FUNCTION, BY_MODULE
 
 PAGE = Path(__file__).parents[2] / "docs" / "coverage.md"
@@ -50,7 +51,7 @@ def paragraph(title, names):
 def numpy_section(name, module):
     groups = defaultdict(set)
     for member in vars(module).values():
-        if callable(member) and (group := group_of(member)):
+        if callable(member) and (group := group_of(member)) and member.__name__ not in RECENT:
             kind = "ufuncs" if isinstance(member, np.ufunc) else "functions"
             groups[group == "Constant", f"{group} {kind}"].add(member.__name__)
     return [f"## `{name}`", *(paragraph(title, names) for (_, title), names in sorted(groups.items()))]
@@ -81,7 +82,9 @@ def scipy_section(name):
 
 def page():
     registry.load_everything()
-    parts = [part for item in MODULES.items() for part in numpy_section(*item)] + refused_section()
+    parts = [part for item in MODULES.items() for part in numpy_section(*item)]
+    parts += ["## Newer releases of NumPy", paragraph("Differentiable where NumPy has them", RECENT)]
+    parts += refused_section()
     parts += [part for name in ("special", "linalg", "stats", "fft") for part in scipy_section(name)]
     return INTRODUCTION + "\n" + "\n\n".join(parts) + "\n"
 

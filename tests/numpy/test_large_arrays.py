@@ -28,7 +28,10 @@ def test_gradients_of_running_sums_and_products(shape, poison):
     x, weights = 1 + values(*shape) / 100, values(*shape, seed=1)
     weights.flat[20] = poison
     from_the_end = lambda a: a[..., ::-1].cumsum(-1)[..., ::-1]
-    for f, expected in [(np.cumsum, from_the_end(weights)), (np.cumprod, from_the_end(weights * x.cumprod(-1)) / x)]:
+    for f, expected in [
+        (np.cumsum, from_the_end(weights)),
+        (np.cumprod, from_the_end(weights * x.cumprod(-1)) / x),
+    ]:
         assert_same(tape.vjp(lambda x, f=f: f(x, -1), x)[1](weights)[0], expected, rtol=1e-10)
 
 

@@ -9,7 +9,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 import tape
 import tape.numpy as tnp
-from tests.support import directional
+from tests.op_table import all_rows
+from tests.support import directional, leaves
 
 START = np.linspace(0.3, 1.4, 12).reshape(3, 4)
 DIRECTION = np.sin(np.arange(12.0)).reshape(3, 4)
@@ -152,6 +153,28 @@ class CompiledViewsAndWrites(ViewsAndWrites):
 TestEager, TestCompiled = ViewsAndWrites.TestCase, CompiledViewsAndWrites.TestCase
 TestEager.settings = settings(max_examples=60, stateful_step_count=14, derandomize=True, deadline=None)
 TestCompiled.settings = settings(TestEager.settings, max_examples=12)
+
+
+@pytest.mark.parametrize("row", all_rows(), ids=lambda row: row.name)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_result_is_a_view_or_a_scalar_where_numpys_is(row):
+    for sample in row.samples[:1] * (row.reference is None):
+        arrays, tensors = [np.array(x) for x in sample], [tnp.array(x) for x in sample]
+        for ours, theirs in zip(leaves(row.function(*tensors)), leaves(row.function(*arrays)), strict=True):
+            if isinstance(theirs, np.generic):
+                assert tnp.isscalar(ours)
+            elif isinstance(ours, tape.Tensor) and theirs.size:
+                assert [np.shares_memory(ours, x) for x in tensors] == [
+                    np.shares_memory(theirs, x) for x in arrays
+                ]
+                assert ours.flags.writeable or not theirs.flags.owndata or not theirs.flags.writeable
+
+
+def test_out_keeps_its_layout():
+    y = tnp.zeros((3, 2))
+    np.negative(tnp.ones((2, 3)).T, out=y)
+    y.reshape(-1)[1] = 5
+    assert y[0].tolist() == [-1, 5]
 
 
 def test_augmented_assignment_rebinds_a_scalar_and_writes_to_an_array():

@@ -255,7 +255,10 @@ ROWS = [
             np.interp(x, xp[:1], fp[:1]),
         ),
         [(values(9) * 1.4, GRID, values(5)), (values(), GRID, complexes(5))],
-        [(np.array([*GRID, np.inf]), GRID, np.arange(5))],
+        [
+            (np.array([*GRID, np.inf]), GRID, np.arange(5)),
+            (np.array([*GRID, 0]), GRID, np.array([1, 2, -np.inf, 3, 4])),
+        ],
     ),
     *(
         Row(
@@ -305,3 +308,17 @@ ROWS = [
     einsum("ni,ij,nj->n", (4, 2), (2, 3), (4, 3)),
     einsum("ij,jk->ik", (2, 0), (0, 3)),
 ]
+
+if hasattr(np, "top_k"):
+    ROWS += rows(
+        MATRIX,
+        {
+            "minmax": lambda x: (
+                *np.minmax(x, 1, initial=(0, 1)),
+                *np._core.umath.minimummaximum(x[0], x[1]),
+            ),
+            "top_k": lambda x: (*np.top_k(x, 2), *np.top_k(x, 1, axis=0, mode="smallest")),
+            "descending": lambda x: (np.sort(x, descending=True), np.partition(x, 1, descending=True)[:, 1]),
+            "polyvalnd": lambda x: np.polynomial.polynomial.polyvalnd((x[0], x[1]), x),
+        },
+    )
