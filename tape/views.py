@@ -4,7 +4,6 @@ A write gives the base tensor a new value. Each view remembers the steps that le
 base, and replays them when it is next read.
 """
 
-import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -178,13 +177,42 @@ def _in_base(link: View, index: Index, arrays: Sequence[Array]) -> tuple[Index, 
     op, inputs, attrs = link.step
     if index == (...,) and link.previous is None and op is ops.getitem:
         return attrs["index"], inputs
-    shape, base = link.base.shape, link.base._link
+    shape = link.base.shape
     if not shape:
         return (...,), ()
+    return (Slot.ARRAY,) * len(shape), unravel(ops.getitem(_positions(link), *arrays, index=index), shape)
+
+
+def _positions(link: View) -> Array:
+    """Where each element of a view lies in its flattened base."""
+    base = link.base._link
     if base.positions is None:
-        base.positions = np.arange(math.prod(shape)).reshape(shape)
-    flat = ops.getitem(link.replay(base.positions, skipped=ops.imag), *arrays, index=index)
-    return (Slot.ARRAY,) * len(shape), unravel(flat, shape)
+        base.positions = np.arange(link.base.size).reshape(link.base.shape)
+    return link.replay(base.positions, skipped=ops.imag)
+
+
+def read_stale(x: Tensor, attrs: dict[str, Any]) -> Array:
+    """A basic subscript of a deferred tensor. A small part of a stale view is read from the base.
+
+    Rebuilding the view after each write would give every step of a loop a gradient of the view's size.
+    """
+    link = x._link
+    if type(link) is View and x.size >= 1024 and type(data := link.base._data) is np.ndarray:
+        positions = _positions(link)
+        if isinstance(positions, np.ndarray) and data.flags.c_contiguous and not link.part():
+            try:
+                flat = positions[attrs["index"]]
+            except (IndexError, ValueError):
+                flat = positions  # the op below raises the error
+            if 8 * flat.size <= x.size and (flat.ndim < 2 or flat.flags.c_contiguous):
+                return _gathered(link.base, flat)
+    return apply(ops.getitem, (x,), attrs)
+
+
+def _gathered(base: Tensor, flat: Any) -> Array:
+    if not flat.flags.c_contiguous:  # nor must the result be, since that decides whether ravel copies
+        return ops.getitem(_gathered(base, flat[::-1].copy()), index=(slice(None, None, -1),))
+    return ops.getitem(base, *unravel(flat, base.shape), index=(Slot.ARRAY,) * base.ndim)
 
 
 def unravel(flat: Array, shape: tuple[int, ...]) -> list[Array]:
@@ -252,8 +280,6 @@ def overlap(x: Tensor, y: Tensor) -> bool:
     bases = [t._link.base if type(t._link) is View else t for t in (x, y)]
     if bases[0] is not bases[1]:
         return False
-    positions = np.arange(bases[0].size).reshape(bases[0].shape)
-    seen = [
-        t._link.replay(positions, skipped=ops.imag) if type(t._link) is View else positions for t in (x, y)
-    ]
+    whole = np.arange(bases[0].size)
+    seen = [_positions(t._link) if type(t._link) is View else whole for t in (x, y)]
     return bool(np.any(np.isin(seen[0], seen[1])))

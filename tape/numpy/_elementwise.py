@@ -65,7 +65,12 @@ def real(val: Any) -> Array:
 @implements(np.imag)
 def imag(val: Any) -> Array:
     val = as_array(val)
-    return views.view(ops.imag, val, {}, val.dtype.kind == "c") if val.shape else ops.imag(val)
+    if not val.shape:
+        return ops.imag(val)
+    # As in NumPy, the zeros of a real array are read-only.
+    return (
+        views.view(ops.imag, val, {}) if val.dtype.kind == "c" else np.broadcast_to(ops.imag(val), val.shape)
+    )
 
 
 @implements(np.angle)

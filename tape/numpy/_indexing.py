@@ -12,7 +12,7 @@ from tape.errors import TapeIndexError, TapeTypeError, translate
 from tape.graph import Index, Slot
 from tape.numpy._arguments import as_array, as_dtype
 from tape.numpy._protocols import store
-from tape.tensors import Array, Tensor, snapshot
+from tape.tensors import Array, Deferred, Tensor, snapshot
 
 _BOUNDS = frozenset({int, type(None)})
 _WHOLE = frozenset({int, type(None), type(...)})
@@ -91,7 +91,7 @@ def getitem(x: Array, index: Any) -> Array:
     fixed = index if type(index) is tuple else (index,)
     if type(index) is int or _is_basic(fixed):
         attrs = {"index": fixed}
-        result = apply(ops.getitem, (x,), attrs)
+        result = views.read_stale(x, attrs) if type(x) is Deferred else apply(ops.getitem, (x,), attrs)
         if isinstance(x, Tensor) and (result._data.shape or ... in fixed):
             views.link(result, x, (ops.getitem, (), attrs))
         return result

@@ -163,11 +163,31 @@ def test_a_result_is_a_view_or_a_scalar_where_numpys_is(row):
         for ours, theirs in zip(leaves(row.function(*tensors)), leaves(row.function(*arrays)), strict=True):
             if isinstance(theirs, np.generic):
                 assert tnp.isscalar(ours)
-            elif isinstance(ours, tape.Tensor) and theirs.size:
+            elif isinstance(ours, tape.Tensor) and isinstance(theirs, np.ndarray) and theirs.size:
                 assert [np.shares_memory(ours, x) for x in tensors] == [
                     np.shares_memory(theirs, x) for x in arrays
                 ]
                 assert ours.flags.writeable or not theirs.flags.owndata or not theirs.flags.writeable
+
+
+def swept(x):
+    u = np.zeros_like(x, shape=(40, 64)) + x
+    inner, flat = u[1:-1].T, u.reshape(-1)
+    for i in range(1, 5):
+        inner[i] = np.sin(inner[i - 1]) * flat[70 * i]
+        column, run = inner[i + 1], flat[64 * i : 64 * i + 8]
+        column *= 2
+        run[::2] = inner[i, 3]
+        inner[i].ravel()[:] = 0  # a copy, since the column is strided
+    return np.sum(u**2)
+
+
+def test_small_parts_of_a_large_view_between_writes():
+    x, direction = np.linspace(0, 1, 64), np.sin(np.arange(64.0))
+    step = tape.function(tape.value_and_grad(swept))
+    for value, gradient in (tape.value_and_grad(swept)(x), step(x), step(x), step(x)):
+        assert value == pytest.approx(swept(x))
+        assert gradient @ direction == pytest.approx(directional(swept, [x], [direction])[0])
 
 
 def test_out_keeps_its_layout():
