@@ -150,9 +150,10 @@ def test_a_bad_index_inside_scan_raises(device):
 
 def test_a_mask_made_from_a_plain_argument_follows_in_the_backward_pass(device):
     w = tape.Variable(X, device=device)
-    f = tape.function(lambda keep: tape.grad(lambda w: np.sum(np.where(keep > 0, 0, np.log(w))))(w))
+    loss = lambda w, labels: tape.nn.cross_entropy(w * w[:, None], labels, np.ones(3), label_smoothing=0.1)
+    f = tape.function(lambda labels: tape.grad(loss)(w, labels))
     for _ in range(WARM):
-        assert_same(f(np.array([0, 1, 0])), np.array([1, 0, 1 / 3]))
+        assert_same(f(np.arange(3)), tape.grad(loss)(X, np.arange(3)))
 
 
 def test_large_constants_and_host_results(device):

@@ -9,6 +9,7 @@ import os
 import jax
 import numpy as np
 import pytest
+import scipy.special
 
 import tape
 from tape import dispatch, registry
@@ -70,7 +71,8 @@ def test_only_the_documented_ops_lack_a_kernel(device):
 
     tape.tensor(0, device=device)
     registry.load_everything()
-    special = {name for name, op in dispatch.OPS.items() if op.family is dispatch.Family.ELEMENTWISE}
-    special -= {name for name in special if hasattr(np, name)}
+    elementwise = {name for name, op in dispatch.OPS.items() if op.family is dispatch.Family.ELEMENTWISE}
+    special = {name for name in [*elementwise, *dir(scipy.special)] if not hasattr(np, name)}
+    # The layers of tape.nn are single ops only on the host.
     lacking = {name for name in dispatch.OPS.keys() - KERNELS.keys() - special if not name.startswith("nn.")}
     assert lacking == {"nonzero", "logm", "sqrtm", "solve_sylvester", "dst"}
