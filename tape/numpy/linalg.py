@@ -83,9 +83,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
 
 def _eig(a: Array) -> tuple[Array, Array]:
     w, v = _ops.eig(a)
-    if a.dtype.kind != "c" and _real_spectra_are_real() and not is_batched(w) and not np.any(w.imag != 0):
-        return w.real, v.real
-    return w, v
+    return (w.real, v.real) if _real_spectra_are_real() and _matrices.has_real_spectrum(a, w) else (w, v)
 
 
 @functools.cache

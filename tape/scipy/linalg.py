@@ -222,16 +222,17 @@ def eig(
     overwrite_b: bool = False, check_finite: bool = True, homogeneous_eigvals: bool = False,
 ) -> Any:  # fmt: skip
     _refuse(b=b, left=left, homogeneous_eigvals=homogeneous_eigvals)
+    a = square(a)
+    w, v = _ops.eig(a)
     if not right:
-        return _ops.eig(square(a))[0]
-    w, v = _numpy.eig(a)
-    return w.astype(np.result_type(w.dtype, 1j)), v
+        return w
+    return w, _matrices.eigenvectors(v.real if _matrices.has_real_spectrum(a, w) else v, w)
 
 
 @mirrors(_scipy.eigvals)
 def eigvals(
     a: Any, b: Any = None, overwrite_a: bool = False, check_finite: bool = True,
-    homogeneous_eigvals: bool = False,
+    homogeneous_eigvals: bool = False, *, overwrite_b: bool = False,
 ) -> Array:  # fmt: skip
     return eig(a, b, right=False, homogeneous_eigvals=homogeneous_eigvals)
 
