@@ -37,6 +37,11 @@ def as_tensor(x: Any) -> Tensor:
     return x if isinstance(x, Tensor) and not x.is_stand_in else tensor(x)
 
 
+def used(x: Any) -> Any:
+    """A handle to the present value of the tensor ``x``, as a use that recorders see. Anything else as it is."""
+    return ops.identity(x) if isinstance(x, Tensor) else x
+
+
 def like(x: Array, other: Array) -> Array:
     """``x`` on the device of ``other``. If ``x`` is a plain array, the result takes it over."""
     if not isinstance(other, Tensor):

@@ -248,8 +248,7 @@ def overwrite(op: Op, target: Array, *inputs: Array, **attrs: Any) -> Array:
     if op.in_place is not None and isinstance(target, Tensor):
         for recorder in local.context.recorders:
             recorder.writing(target, inputs[0])
-        is_batched = isinstance(target._data, Placed) and target._data.depth > 0
-        if is_exclusive(target) or (is_batched and sys.getrefcount(target._data) == 2):
+        if is_exclusive(target) or (isinstance(target._data, Placed) and sys.getrefcount(target._data) == 2):
             op = op.in_place
     return apply(op, (target, *inputs), attrs)
 

@@ -193,7 +193,10 @@ def wrap(data: Any, key: int = 0) -> Tensor:
 
 
 def snapshot(x: Array) -> Array:
-    """The present value of ``x``, which later writes to the tensor ``x`` leave alone."""
+    """The present value of ``x``, which later writes to the tensor ``x`` leave alone.
+
+    No recorder is told, so for a tensor that comes from the user, and may be a variable, use ``creation.used``.
+    """
     return wrap(x._data, x._key) if isinstance(x, Tensor) else x
 
 

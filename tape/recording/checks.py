@@ -3,10 +3,10 @@
 from typing import Any
 
 from tape import nests
-from tape.creation import like, tensor
+from tape.creation import like, tensor, used
 from tape.errors import TapeRuntimeError, TapeTypeError, TapeValueError, user_line
 from tape.gradients.partials import cast
-from tape.tensors import Tensor, is_inexact, snapshot
+from tape.tensors import Tensor, is_inexact
 
 
 def check_source(x: Any, root: str, structure: nests.Structure, position: int) -> None:
@@ -25,7 +25,7 @@ def check_source(x: Any, root: str, structure: nests.Structure, position: int) -
 
 def matching(given: Any, value: Tensor, root: str, structure: nests.Structure, position: int) -> Tensor:
     """``given``, a leaf of the argument ``root``, as a tangent or a gradient for ``value``."""
-    result = snapshot(given) if isinstance(given, Tensor) else tensor(given, device=value.device)
+    result = used(given) if isinstance(given, Tensor) else tensor(given, device=value.device)
     if result.shape != value.shape:
         raise TapeValueError(
             f"{nests.leaf_name(root, structure, position)} has shape {result.shape}, "

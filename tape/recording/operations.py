@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tape import registry
-from tape.creation import like, tensor
+from tape.creation import like, tensor, used
 from tape.errors import NoGradientError, TapeValueError
 from tape.gradients.partials import conjugate, unbroadcast
 from tape.gradients.rules import OUTPUT
@@ -105,6 +105,8 @@ def call_rule(rule: registry.BackwardFunction, op: Operation, grads: Sequence[Ar
 
 
 def _checked(part: Any, position: int, rule: Any, op: Operation) -> Tensor:
+    if type(part) is not Tensor:
+        part = used(part)
     part = handle(part if isinstance(part, Tensor) else tensor(part, device="cpu")._data, op.inputs[position])
     shape = op.inputs[position].shape
     if part.shape != shape:

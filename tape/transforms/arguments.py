@@ -8,7 +8,7 @@ from typing import Any
 
 from tape import nests, ops, placement
 from tape.context import local
-from tape.creation import tensor, to_plain
+from tape.creation import tensor, to_plain, used
 from tape.errors import NotNumericError, TapeTypeError, TapeValueError
 from tape.recording.checks import check_source
 from tape.tensors import Tensor, wrap
@@ -131,5 +131,5 @@ def as_given(results: list[Any], arguments: Sequence[Any]) -> list[Any]:
 def nest_as_given(nest: Any, arguments: Sequence[Any]) -> Any:
     """``as_given`` for a nest whose tensors the user's function may still hold."""
     leaves, structure = nests.flatten(nest)
-    handles = [ops.identity(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    handles = list(map(used, leaves))
     return structure.unflatten(as_given(handles, arguments))

@@ -11,11 +11,12 @@ import numpy as np
 
 from tape import nests, ops
 from tape.context import differentiating, local, no_gradients
+from tape.creation import used
 from tape.dispatch import Op
 from tape.errors import NoGradientError, TapeTypeError, TapeValueError
 from tape.recording.custom import Spy, attach, spying
 from tape.recording.operations import Operation, rule_name
-from tape.tensors import Tensor, snapshot
+from tape.tensors import Tensor
 from tape.transforms.arguments import output_tensors
 from tape.variables import Variable
 
@@ -124,10 +125,7 @@ class _Arguments:
         leaves, structure = nests.flatten(value)
         if not any(isinstance(leaf, Tensor | np.ndarray) for leaf in leaves):
             return value
-        own = [
-            ops.identity(x) if isinstance(x, Tensor) else np.copy(x) if type(x) is np.ndarray else x
-            for x in leaves
-        ]
+        own = [np.copy(x) if type(x) is np.ndarray else used(x) for x in leaves]
         self.tensors += [ops.identity(x) for x in own if isinstance(x, Tensor)]
         return structure.unflatten(own)
 
@@ -233,7 +231,7 @@ def grad_pass_through(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(*args, **kwargs)
         leaves = nests.flatten(args)[0]
         places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
-        inputs = [snapshot(leaves[place]) for place in places]
+        inputs = [used(leaves[place]) for place in places]
         with no_gradients():
             value = f(*args, **kwargs)
         outputs, nesting = output_tensors(value)

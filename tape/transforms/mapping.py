@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tape import nests, ops, placement
-from tape.creation import as_tensor, tensor
+from tape.creation import as_tensor, tensor, used
 from tape.errors import TapeValueError
 from tape.recording.batching import BatchLevel
-from tape.tensors import Tensor, snapshot
+from tape.tensors import Tensor
 from tape.transforms.arguments import as_given, transformed
 
 
@@ -73,7 +73,7 @@ def _batch_first(x: Tensor, axis: Any, structure: nests.Structure, position: int
         )
     order = list(range(x.ndim))
     order.insert(0, order.pop(axis))
-    return ops.transpose(x, axes=tuple(order)) if order[0] else x
+    return ops.transpose(x, axes=tuple(order)) if order[0] else used(x)
 
 
 def _size(batches: dict[int, Tensor], structure: nests.Structure) -> int:
@@ -91,7 +91,7 @@ def _unbatched(level: BatchLevel, y: Any, axis: Any, nesting: nests.Structure, p
         if level.holds(y):
             name = nests.leaf_name("result", nesting, position)
             raise TapeValueError(f"{name} differs between examples, so it cannot have None in out_axes.")
-        return snapshot(y)
+        return used(y)
     whole = level.unbatch(as_tensor(y))
     if not -whole.ndim <= operator.index(axis) < whole.ndim:
         name = nests.leaf_name("result", nesting, position)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tape import nests, ops
 from tape.context import differentiating, local, no_gradients
+from tape.creation import used
 from tape.dispatch import Op
 from tape.errors import TapeRuntimeError
 from tape.gradients.partials import conjugate
@@ -19,7 +20,7 @@ from tape.recording.custom import Spy, attach, spying
 from tape.recording.operations import Operation
 from tape.recording.private_tape import PrivateTape
 from tape.registry import override_gradient
-from tape.tensors import Placed, Tensor, is_inexact, snapshot
+from tape.tensors import Placed, Tensor, is_inexact
 from tape.transforms.arguments import output_tensors
 
 
@@ -40,7 +41,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
         if not differentiating:
             return f(*args, **kwargs)
         leaves, structure = nests.flatten((args, kwargs))
-        leaves = [np.copy(x) if type(x) is np.ndarray else snapshot(x) for x in leaves]
+        leaves = [np.copy(x) if type(x) is np.ndarray else used(x) for x in leaves]
         places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
         generators = _generator_states(f, leaves)
         overrides = local.context.overrides

@@ -252,6 +252,38 @@ def test_vmap_of_any_subscript_matches_a_loop(items, map_x, map_value):
             assert_array_equal(batch[i], expected, strict=True)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        tape.vmap(np.positive),
+        lambda v: tape.vmap(lambda x, shared: shared, (0, None), None)(V, v),
+        tape.recompute_grad(np.positive),
+        tape.grad_pass_through(np.floor),
+        tape.custom_gradient(lambda x: (x, lambda g: g)),
+        lambda v: tape.grad(tape.custom_gradient(lambda x: (np.sum(x), lambda g: v)))(V),
+        lambda v: tape.jvp(lambda x: x, (V,), (v,))[1],
+        lambda v: tape.vjp(lambda x: x, V)[1](v)[0],
+        lambda v: tape.hvp(lambda x: x @ x / 2, (V,), (v,)),
+        lambda v: tape.grad(lambda x: (x @ x, v), has_aux=True)(V)[1],
+        lambda v: tape.scan(lambda total, x: (total, x), 0.0, v)[1],
+        lambda v: tape.scan(lambda total, x: (total, None), v, V)[0],
+        lambda v: tape.ravel([v])[0],
+    ],
+)
+def test_a_variable_that_only_a_transform_uses_is_watched(use):
+    v = tape.Variable(V)
+
+    def step():
+        with tape.GradientTape() as t:
+            y = np.sum(use(v) ** 2) / 2
+        return t.gradient(y, v), use(v)
+
+    compiled = tape.function(step)
+    for value in range(1, 6):
+        v.assign(np.full(3, float(value)))
+        assert_array_equal(compiled(), [[value] * 3] * 2)
+
+
 @tape.vmap
 def doubled(x):
     return 2 * x
