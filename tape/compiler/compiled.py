@@ -14,7 +14,7 @@ from typing import Any
 from tape.compiler.cache import Cache
 from tape.compiler.source import MISS
 from tape.compiler.specs import InputSignature
-from tape.context import differentiating, local
+from tape.context import local
 from tape.errors import TapeTypeError
 
 
@@ -46,7 +46,7 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Every benchmark row pays for these lines, so the common case comes first and calls nothing else.
         context = local.context
-        if not (context.recorders or differentiating):
+        if not (context.recorders or context.open):
             result = self._latest(args, kwargs, context)
             if result is not MISS:
                 return result
@@ -57,7 +57,7 @@ class Function:
                     return result
         if self._signature is not None:
             self._signature.check(args, kwargs, skip=self._cache.is_method)
-        if context.recorders or differentiating or self._recording.locked():
+        if context.recorders or context.open or self._recording.locked():
             return self.__wrapped__(*args, **kwargs)
         with self._recording, _collector_paused():
             self._latest = _miss

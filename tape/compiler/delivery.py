@@ -10,11 +10,13 @@ from tape import views
 from tape.backends.numpy_backend import CPU
 from tape.compiler.arguments import children, refill
 from tape.compiler.passes import freeze
-from tape.compiler.recording import Input, Recording
+from tape.compiler.recording import Input, Recording, is_tracked_elsewhere
 from tape.compiler.source import is_atom
 from tape.compiler.standins import Number, is_plain
+from tape.context import differentiating
+from tape.dispatch import offer_elsewhere
 from tape.graph import Value
-from tape.tensors import Placed, Tensor, next_key
+from tape.tensors import Placed, Tensor, next_key, snapshot
 from tape.variables import Variable
 from tape.views import View
 
@@ -37,12 +39,27 @@ class Delivery:
         self._fetches: list[str] = []
         self._stores: list[str] = []
         self._building: list[str] = []
+        self._made: list[str] = []
         self._built: dict[int, str] = {}
         for found in inputs:
             if found.is_written:
                 self._store(found)
         returned = self._build(result)
+        self._tell_other_threads([found for found in inputs if found.array is None])
         self.after = [*self._fetches, *self._stores, *self._building, f"return {returned}"]
+
+    def _tell_other_threads(self, tensors: Sequence[Input]) -> None:
+        """A tape on another thread must learn which values came from its own, as it does from each op."""
+        if not tensors:
+            return
+        constant, names = self.source.constant, ", ".join(found.name for found in tensors)
+        active, results = constant(differentiating), [*self._made, *(x.name for x in tensors if x.is_written)]
+        if self.recording.unwraps:
+            self.before.insert(0, f"if {active} and {constant(is_tracked_elsewhere)}([{names}]): return MISS")
+        self.before.append(f"seen = {constant(_with_snapshots)}({names}) if {active} else None")
+        self._building.append(
+            f"if seen: {constant(offer_elsewhere)}(seen, ({''.join(f'{x}, ' for x in results)}))"
+        )
 
     def _output(self, tensor: Tensor, as_array: bool = False) -> str:
         """An expression for the data of ``tensor`` after the graph has run."""
@@ -143,6 +160,7 @@ class Delivery:
         if is_plain(x):
             return self._output(x, as_array=True)
         name = self._local("new(Tensor)")
+        self._made.append(name)
         data = self._output(x)
         self._building.append(f"{name}._data = {data}; {name}._key = next_key(); {name}._link = None")
         return name
@@ -154,6 +172,10 @@ class Delivery:
             return None
         recipe = self._constant([(op, attrs) for op, _, attrs in steps])
         return f"{self.source.constant(_view)}({base.name}, {recipe}, {link.writeable})"
+
+
+def _with_snapshots(*tensors: Tensor) -> list[Tensor]:
+    return [*tensors, *map(snapshot, tensors)]
 
 
 def _view(x: Any, steps: Sequence[Any], writeable: bool) -> Any:

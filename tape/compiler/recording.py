@@ -78,6 +78,7 @@ class Recording(GraphBuilder):
         self.guards: dict[Line, int] = {}  # where the Python looked at values, and a hash of what it saw
         self.promotions: dict[Line, str] = {}
         self.made_text = False
+        self.unwraps = False  # a transform has turned tensors into ndarrays
         self.backends: set[Any] = set()
         self._once: dict[Any, Any] = {}
         self._plain: dict[int, tuple[Any, Any]] = {}
@@ -240,6 +241,10 @@ class Recording(GraphBuilder):
 
     def returning(self, results: Sequence[Any], arguments: Sequence[Any]) -> None:
         if all(r is self or r.passive for r in local.context.recorders) and all(map(is_plain, arguments)):
+            self.unwraps = True
+            if is_tracked_elsewhere(results):
+                self.refuse("a tape on another thread watches what it reads", "Close it first.", None, False)
+                return
             for result in results:
                 if isinstance(result, Tensor):
                     result._data  # noqa: B018 - a deferred tensor must be computed before its class is set
@@ -332,6 +337,11 @@ class Recording(GraphBuilder):
                 local_name = self.source.let(f"{self.source.constant(dtype.type)}({name})")
             self._once[name, dtype] = self._add_input(tensor, local_name, tensor._data).tensor
         return self._once[name, dtype]  # type: ignore[no-any-return]
+
+
+def is_tracked_elsewhere(values: Sequence[Any]) -> bool:
+    """Whether a tape or an accumulator on another thread follows one of ``values``."""
+    return any(r.tracks(x) for r in local.context.elsewhere() for x in values if isinstance(x, Tensor))
 
 
 class _Reread:

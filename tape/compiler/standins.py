@@ -62,8 +62,10 @@ class StandIn(Tensor):
             return super().__array_function__(function, types, args, kwargs)  # type: ignore[misc]
         try:
             result = super().__array_function__(function, types, args, kwargs)  # type: ignore[misc]
-        except TypeError:
-            return _on_real_values(function, args, kwargs)  # NumPy may accept what Tape does not
+        except np.linalg.LinAlgError:
+            raise
+        except (TypeError, ValueError):  # NumPy may accept what Tape does not, or raise something else
+            return _on_real_values(function, args, kwargs)
         for leaf in nests.flatten(result)[0]:
             if type(leaf) is Tensor:
                 set_class(leaf, StandIn)
@@ -71,6 +73,14 @@ class StandIn(Tensor):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self._real_value(), dtype, copy=copy if isinstance(self._data, np.ndarray) else None)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if not isinstance(self._data, np.ndarray):
+            raise TypeError(f"{self._plain_type().__name__!r} object does not support item assignment")
+        super().__setitem__(index, value)
+
+    def __matmul__(self, other: Any) -> Any:
+        return super().__matmul__(other) if self.shape else self._real_value() @ other
 
     def __deepcopy__(self, memo: Any) -> Any:
         return ops.copy(self)

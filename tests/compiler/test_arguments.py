@@ -40,6 +40,7 @@ class Batch:
         lambda x, lr: tape.grad(lambda x: np.sum(lr * x**2))(x),
         lambda x, lr: tape.grad(lambda lr: np.sum(lr * x))(lr),
         lambda x, lr: tape.tensor(x) ** 2 / lr,
+        lambda x, lr: (tnp.dot(lr, x), tnp.clip(x, lr, None), tnp.array([lr, 1]), tnp.full(2, lr)),
     ],
 )
 def test_a_changing_float_compiles_once_and_stays_weak(f):

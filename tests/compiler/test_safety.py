@@ -41,7 +41,21 @@ def test_threads_share_a_function():
             assert all(pool.map(work, range(4)))
     finally:
         sys.setswitchinterval(interval)
-    assert f.compile_count <= 2
+    assert f.compile_count == 2
+    assert hits(f) > 100
+
+
+@pytest.mark.parametrize("make", [tape.tensor, tape.Variable])
+def test_no_gradient_is_lost_through_another_thread(make):
+    x = make(3.0)
+    square, slope = tape.function(lambda: x * x), tape.function(tape.grad(lambda y: x * x * y))
+    for f, args in ((square, ()), (slope, (1.0,))):
+        warm(f, *args)
+        with ThreadPoolExecutor(1) as pool, pytest.raises(tape.TapeError, match="another thread"):
+            with tape.GradientTape() as t:
+                t.watch(x)
+                y = x + pool.submit(f, *args).result()
+            t.gradient(y, x)
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
