@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tape import ops
+from tape import ops, placement
 from tape.context import local
 from tape.dispatch import Family
 from tape.gradients.partials import (
@@ -68,7 +68,10 @@ class BackwardPass:
         for node, seed in seeds:
             value, mask = opened(seed)
             self.deposit(node, self._unwrapped(value), self._unwrapped(mask))
-        return self._sweep(top, min(self.sources))
+        if self.raw:
+            return self._sweep(top, min(self.sources))
+        with placement.Following():  # the forward pass has already checked the devices
+            return self._sweep(top, min(self.sources))
 
     def _unwrapped(self, x: Array) -> Array:
         return x._data if self.raw and isinstance(x, Tensor) else x
