@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 import scipy.special
 
+from tape.backends.native.machine import MACHINE
 from tests.native.graphs import Builder, assert_close, compile_graph
 
 UFUNCS = sorted({f for f in vars(np).values() if isinstance(f, np.ufunc) and not f.signature}, key=str)
 DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8"]
 SERIES = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "tanh_slope", scipy.special.expit]
+needs_fma = pytest.mark.skipif(not MACHINE.has_fma, reason="SciPy's own loops run instead")
 
 
 def edge_values(dtype):
@@ -59,6 +61,7 @@ def test_signed_zeros_survive(op):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(("name", "exact"), [("erf", "erf"), ("erfc", "erfc"), ("ndtr", "ncdf")])
+@needs_fma
 def test_error_functions_are_accurate(name, exact, dtype):
     """Against mpmath, since SciPy's own tails lose digits."""
     sizes = np.concatenate([np.linspace(0, 2, 150), np.linspace(2, 39, 150), [1e-30, 1e30, np.inf]])
@@ -73,6 +76,7 @@ def test_error_functions_are_accurate(name, exact, dtype):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(("name", "exact"), [("gammaln", "loggamma"), ("digamma", "digamma")])
+@needs_fma
 def test_gamma_functions_are_accurate(name, exact, dtype):
     """Against mpmath where the argument is positive, since SciPy loses digits near the zeros."""
     near = np.add.outer([1, 1.4616321449683623, 2], np.outer([-1, 1], np.logspace(-9, -1, 20))).ravel()

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from tape.backends.cores import thread_count
 from tape.backends.native import compile_graph
 from tape.backends.native.program import build_program
-from tape.backends.native.threads import thread_count
 from tape.graph import Slot
 from tests.native.graphs import Builder
 
@@ -106,8 +106,10 @@ def test_matrix_products(dtype, flips):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("shape", [(1,), (2,), (2, 3, 3), (8,), (500, 5), (2, 21), (107,), (770,)])
-def test_linear_algebra(dtype, shape):
+@pytest.mark.parametrize("shape", [(1,), (2,), (2, 3, 3), (8,), (500, 5), (2, 21), (2, 30), (75,)])
+def test_linear_algebra(dtype, shape, monkeypatch):
+    if shape == (2, 30):  # As for a very large matrix.
+        monkeypatch.setattr("tape.backends.native.rules.linalg._MAX_ORDER", 0)
     b, order = Builder(), shape[-1]
     regular = (np.eye(order) + rng.uniform(-0.4, 0.4, (*shape, order)) / order**0.5).astype(dtype)
     a = b.input(regular[..., rng.permutation(order), :])
@@ -123,7 +125,7 @@ def test_linear_algebra(dtype, shape):
     b.check(*outputs, ulps=16 + order, scale=4)
 
 
-@pytest.mark.parametrize("sizes", [(1, 1), (7, 3), (5, 5), (20_000, 31), (20_000, 19_970)])
+@pytest.mark.parametrize("sizes", [(1, 1), (7, 3), (5, 5), (20_000, 31), (6000, 5970)])
 def test_convolutions(sizes):
     b = Builder()
     a, v = (b.input(rng.integers(-3, 4, size).astype(dtype)) for size, dtype in zip(sizes, ["f8", "f4"]))

@@ -4,7 +4,8 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -19,22 +20,36 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 
+def _new_target() -> Any:
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(MACHINE.name, MACHINE.features, opt=1, jit=True)
+
+
+_shared_target = cache(_new_target)
+
+
+def _assemble(functions: Sequence[Function]) -> bytes:
+    """An object file that holds the functions."""
+    declarations = sorted({line for f in functions for line in f.declarations})
+    text = "\n".join(declarations + [f.text(_ATTRIBUTES) for f in functions])
+    target = _shared_target()
+    # A context of its own, because LLVM frees constants only with their context.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(target.target_data)
+        if any(f.promotes_stack for f in functions):
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(0)))
+        return bytes(target.emit_object(module))
+
+
 class Code:
     """Loaded functions, whose memory is freed with this object."""
 
     def __init__(self, functions: Sequence[Function]) -> None:
-        declarations = sorted({line for f in functions for line in f.declarations})
-        text = "\n".join(declarations + [f.text(_ATTRIBUTES) for f in functions])
-        # A context of its own, because LLVM frees constants only with their context.
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.triple = llvm.get_process_triple()
-        target = llvm.Target.from_triple(module.triple)
-        machine = target.create_target_machine(MACHINE.name, MACHINE.features, opt=1, jit=True)
-        if any(f.promotes_stack for f in functions):
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
-        self._engine = llvm.create_mcjit_compiler(module, machine)
+        # An engine that only loads is far smaller than one that has compiled.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(_assemble(functions)))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:

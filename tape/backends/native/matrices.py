@@ -5,12 +5,12 @@ from functools import lru_cache
 from itertools import chain
 from math import prod
 
+from tape.backends.cores import thread_count
 from tape.backends.native.emit.blocks import TRANSPOSED_COLUMNS, Gemm, GemmSizes, Pack, Transpose
 from tape.backends.native.emit.solvers import STRIP_VECTORS, Factor, Substitute
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.nests import MIN_TRANSPOSED, count_tasks
 from tape.backends.native.steps import Call, Product, Statement, apply, load
-from tape.backends.native.threads import thread_count
 from tape.backends.native.views import DType, View, allocate
 
 MIN_DEPTH, MAX_DEPTH = 16, 2048

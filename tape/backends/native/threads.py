@@ -12,6 +12,7 @@ from functools import cache
 
 import numpy as np
 
+from tape.backends.cores import thread_count
 from tape.backends.native.emit.ir import Function, Register
 from tape.backends.native.jit import Code, routine_function
 from tape.backends.native.machine import MACHINE
@@ -22,15 +23,6 @@ _STATE, _LOCK, _NEXT = 0, 1, _LINE  # The words of each thread's record.
 _RECORD = 2 * _LINE
 _IDLE, _OFFERED, _WORKING, _ASLEEP = range(4)
 _SPINS_BEFORE_SLEEP = 10_000
-_MAX_THREADS = 32
-
-
-@cache
-def thread_count() -> int:
-    """The processors that this process may use, or fewer if ``OMP_NUM_THREADS`` says so."""
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(available, int(setting) if setting.isdecimal() and int(setting) else _MAX_THREADS)
 
 
 def _exchange(place: Register, operation: str, value: int) -> Register:

@@ -9,6 +9,7 @@ from math import prod
 
 import numpy as np
 
+from tape.backends.cores import thread_count
 from tape.backends.native.arena import place_buffers
 from tape.backends.native.emit.arithmetic import identity
 from tape.backends.native.emit.control import Tiles
@@ -28,7 +29,6 @@ from tape.backends.native.steps import (
     literal,
     load,
 )
-from tape.backends.native.threads import thread_count
 from tape.backends.native.views import Buffer, View, allocate, axis_order
 
 _TILE_BYTES = 96 * 1024  # What the heaviest member moves for one tile.
