@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tape import ops
-from tape.gradients.partials import Masked, Negated, cast, conjugate
+from tape.gradients.partials import Masked, Negated, cast
 from tape.gradients.rules import define
 from tape.tensors import Array
 
@@ -92,6 +92,13 @@ def _cosine(side: Array, radius: Array) -> Array:
     return ops.patch(np.isinf(side), np.sign(side), side / radius)
 
 
+def _absolute(g: Array, x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return g * np.sign(x)
+    radius = _off_origin(abs(x))
+    return g * ops.complex(_cosine(ops.real(x), radius), -_cosine(ops.imag(x), radius))
+
+
 def _turn(side: Array, other: Array) -> Array:
     """``side / (side**2 + other**2)``, without the squares, which overflow and underflow."""
     radius = _off_origin(_hypot(side, other))
@@ -104,7 +111,7 @@ define(
     lambda g, y, out: g * _cosine(y, _off_origin(out)),
 )
 define(np.arctan2, lambda g, x, y: g * _turn(y, x), lambda g, x, y: -g * _turn(x, y))
-define(np.absolute, lambda g, x: g * conjugate(np.sign(x)))
+define(np.absolute, _absolute)
 define(np.fabs, lambda g, x: g * np.sign(x))
 define(np.copysign, lambda g, x, out: g * (np.sign(x) * np.sign(out)))
 define(ops.nan_to_num, lambda g, x: g * np.isfinite(x))  # a product, which keeps a NaN: nothing is discarded

@@ -30,10 +30,15 @@ def _hides_tensor(items: Any) -> bool:
     return not PLAIN_TYPES.issuperset(map(type, items)) and has_tensor(items)
 
 
+def _is_number(x: Any) -> bool:
+    """Whether ``x`` is a tensor that stands in for a Python number, inside ``function``."""
+    return isinstance(x, int | float) and isinstance(x, Tensor)
+
+
 def as_array(x: Any) -> Array:
     """``x`` as something with a shape and a dtype. Unlike ``as_operand``, it makes Python scalars strong."""
     if isinstance(x, Tensor):
-        return x
+        return ops.copy(x) if x.is_stand_in and _is_number(x) else x
     x = as_operand(x)
     return np.asarray(x) if type(x) in (bool, int, float, complex) else x
 
@@ -81,7 +86,7 @@ def reject(wrong: Array, message: str, error: type[Exception] = TapeValueError) 
 
 def common_dtype(*operands: Array) -> np.dtype[Any]:
     """The dtype that ``operands`` promote to. Python scalars are weak."""
-    return np.result_type(*(getattr(x, "dtype", x) for x in operands))
+    return np.result_type(*(x.__class__(0) if _is_number(x) else getattr(x, "dtype", x) for x in operands))
 
 
 def axis_of(axis: Any, ndim: int) -> int:
