@@ -10,7 +10,6 @@ from typing import Any
 
 from tape.compiler.arguments import Arguments
 from tape.compiler.explain import Journal
-from tape.compiler.passes import optimize
 from tape.compiler.program import Program
 from tape.compiler.recording import Obstacle, Recording
 from tape.compiler.source import Source
@@ -169,14 +168,13 @@ class Cache:
         if twin := next(twins, None):
             executable = twin.executable
         else:
-            graph = optimize(program.graph)
             try:
-                executable = program.backend.compile(graph)
+                executable = program.backend.compile(program.optimized)
             except Exception as error:
                 self._rest(site, program.matching, Obstacle.unexpected(error))
                 return
             self.compile_count += 1
-            self.journal.note_compile(program.description, graph, executable)
+            self.journal.note_compile(program.description, program.optimized, executable)
         entry = Entry(program.link(executable), site, program, executable)
         site.candidates = [program, *(c for c in site.candidates if not c.agrees_with(program))][
             :MAX_VARIANTS

@@ -65,6 +65,8 @@ def _unchanged_input(node: Node) -> Value | None:
         return node.inputs[0]
     if node.op_type in _IDLE_IF_SAME_TYPE:
         candidates = node.inputs
+    elif node.op_type == "setitem" and node.attrs["index"] == (...,):
+        candidates = node.inputs[1:]
     elif node.op_type == "multiply" and node.outputs[0].dtype.kind != "c":
         x, y = node.inputs
         candidates = (x,) if _is_one(y) else (y,) if _is_one(x) else ()

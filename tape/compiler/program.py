@@ -12,7 +12,7 @@ from tape.backends.base import Executable
 from tape.backends.numpy_backend import CPU
 from tape.compiler.delivery import Delivery
 from tape.compiler.inputs import Inputs
-from tape.compiler.passes import fingerprint
+from tape.compiler.passes import fingerprint, optimize
 from tape.compiler.recording import Obstacle, Recording
 from tape.compiler.source import Source
 from tape.dispatch import is_exclusive
@@ -65,9 +65,20 @@ class Program:
             None,
         )
 
+    @cached_property
+    def optimized(self) -> Graph:
+        return optimize(self.graph)
+
+    @cached_property
+    def _optimized_key(self) -> Any:
+        return self.backend, fingerprint(self.optimized)
+
     def agrees_with(self, other: "Program") -> bool:
-        mine, theirs = ((p.key, p.source.text, p._after, p._constants, p.source.atoms) for p in (self, other))
-        return mine == theirs
+        mine, theirs = (
+            (p.source.text, p._after, p._constants, p.source.atoms, [*p.guards]) for p in (self, other)
+        )
+        # Idle ops may differ: which of them run can depend on the layout of an input.
+        return mine == theirs and (self.key == other.key or self._optimized_key == other._optimized_key)
 
     def link(self, executable: Executable) -> Callable[..., Any]:
         """The function that serves a call, or returns ``MISS`` having changed nothing."""
