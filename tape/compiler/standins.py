@@ -79,9 +79,6 @@ class StandIn(Tensor):
             raise TypeError(f"{self._plain_type().__name__!r} object does not support item assignment")
         super().__setitem__(index, value)
 
-    def __matmul__(self, other: Any) -> Any:
-        return super().__matmul__(other) if self.shape else self._real_value() @ other
-
     def __deepcopy__(self, memo: Any) -> Any:
         return ops.copy(self)
 
