@@ -155,7 +155,9 @@ def _cycles(body: Body, axis: int | None, lanes: int) -> float:
                 each += _strided_cycles(strides[axis], used) if repacking is None else repacking
     for store, strides in body.targets:
         if strides[axis]:
-            each += 2 * streaming(strides, body.ops[store.value].dtype) + (abs(strides[axis]) > 1) * 2 * used
+            each += 2 * streaming(strides, body.ops[store.value].dtype) + (abs(strides[axis]) > 1) * 2 * min(
+                abs(strides[axis]), used
+            )
             each += used.bit_length() * (store.running and axis == len(body.shape) - 1)
         else:
             per_row += used.bit_length()

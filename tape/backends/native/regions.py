@@ -5,6 +5,7 @@ cut up alike: the buffer is a series of periods, and the same fraction of each b
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from math import gcd
@@ -19,7 +20,7 @@ MIN_TILES = 4
 _FROM_BYTES = 96 * 1024  # A region starts only at a step that moves this much.
 _CACHED_BYTES = 256 * 1024
 _MAX_SKIPPED = 40
-_MAX_POSTPONED_LARGE = 6  # Each keeps its operands alive until the region ends.
+_MAX_HELD_BYTES = 4 << 20  # Steps that wait for the end of a region keep its results alive.
 
 
 class Cut(NamedTuple):
@@ -133,6 +134,15 @@ def _cuts(group: Group) -> list[Cut]:
     return [cut for cut in cuts if cut]
 
 
+def _adopt(region: Region, group: Group, before: list[Group], cuts: Callable[[Group], list[Cut]]) -> None:
+    """Take in skipped groups that only a new member is waiting for, such as the zeros that it adds to."""
+    for need in [need for need in before if need in group.needs and _nbytes(need) * 2 > _nbytes(group)]:
+        is_awaited = any(need in other.needs for other in (*before, *region.members) if other is not group)
+        if not is_awaited and any(region.add(need, cut) for cut in cuts(need)):
+            before.remove(need)
+            region.members[group] = region.members.pop(group)
+
+
 def find_regions(groups: list[Group]) -> list[Group | Region]:
     """The groups in an order that can be run, some of them gathered into regions."""
     cuts = cache(_cuts)
@@ -141,11 +151,13 @@ def find_regions(groups: list[Group]) -> list[Group | Region]:
 
     def grow(first: Group, cut: Cut) -> tuple[list[Group], Region, list[Group]]:
         """A region, with the groups that it skips and that must run before it and after it."""
-        region, before, skipped, large = Region(), [], 0, 0
+        region, before, skipped = Region(), [], 0
+        held: set[Buffer] = set()
         after: dict[Group, None] = {}
         region.add(first, cut)
         for group in waiting:
-            if isinstance(group, Region) or skipped > _MAX_SKIPPED or large > _MAX_POSTPONED_LARGE:
+            is_full = sum(buffer.nbytes for buffer in held) > max(_MAX_HELD_BYTES, 2 * cut.nbytes)
+            if isinstance(group, Region) or skipped > _MAX_SKIPPED or is_full:
                 break
             # A step that can fail may be guarded by an earlier one.
             is_late = group.can_fail or any(need in after for need in group.needs)
@@ -155,11 +167,12 @@ def find_regions(groups: list[Group]) -> list[Group | Region]:
                 and any(region.add(group, c) for c in cuts(group))
             ):
                 skipped = 0
+                _adopt(region, group, before, cuts)
                 continue
             skipped += 1
             if is_late or any(need in region.members for need in group.needs):
                 after[group] = None
-                large += _nbytes(group) * 2 > cut.nbytes
+                held |= {view.buffer for view in group.views()} & region.written
             else:
                 before.append(group)
         return before, region, list(after)

@@ -102,5 +102,10 @@ def store_vector(address: Register, value: Register, stride: int, lanes: Lanes) 
         _masked(f, "store", value, address, lanes)
     elif stride in (1, -1) and mask is None:
         address.at(min(0, (count - 1) * stride), value.element).store(value.shuffle(range(count)[::stride]))
+    elif 1 < stride <= _MAX_SHUFFLED_STRIDE and mask is None and MACHINE.has_masks:
+        places = range(1 << (width * stride - 1).bit_length())
+        taken = f.vector([int(place % stride == 0 and place < count * stride) for place in places], "i1")
+        spread = value.shuffle([min(place // stride, width - 1) for place in places])
+        _masked(f, "store", spread, address, Lanes(len(places), len(places), taken))
     else:
         _masked(f, "scatter", value, address.at(lane_offsets(f, stride, width), value.element), lanes)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tape.backends.heap import hold_heap
 from tape.backends.native.emit.control import CallPython, SameBytes
 from tape.backends.native.lowering import Lowering, Unsupported, is_emitted
 from tape.backends.native.steps import BOOL, Call, Expr
@@ -34,12 +35,15 @@ def _call_python(
     writes: list[View],
 ) -> None:
     windows, count = [_window(view) for view in reads + writes], len(reads)
+    largest = max((view.size * view.buffer.dtype.itemsize for view in reads + writes), default=0)
 
     def callback(*addresses: int) -> None:
         arrays = [window(address) for window, address in zip(windows, addresses)]
         with np.errstate(all="ignore"):
-            for target, result in zip(arrays[count:], compute(arrays[:count])):
-                target[...] = result
+            results = compute(arrays[:count])
+        for target, result in zip(arrays[count:], results):
+            target[...] = result
+        hold_heap(largest)
 
     work = _CALLBACK_CYCLES + sum(view.size for view in writes)
     lowering.steps.append(
