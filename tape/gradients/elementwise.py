@@ -11,7 +11,6 @@ from tape.gradients.partials import Masked, Negated, cast
 from tape.gradients.rules import define
 from tape.tensors import Array
 
-_hypot = ops.UFUNCS[np.hypot]
 _LN2, _LN10 = math.log(2), math.log(10)
 
 _op: Any
@@ -63,6 +62,13 @@ def _arcsin(g: Array, x: Array) -> Array:
     return g / (np.sqrt(1 - x) * np.sqrt(1 + x) if x.dtype.kind == "c" else np.sqrt(_one_minus_square(x)))
 
 
+def _arcsinh(g: Array, x: Array) -> Array:
+    if x.dtype.kind == "c":
+        return _arcsin(g, x * 1j)
+    size = abs(x)  # long before the square overflows, the 1 is lost to rounding
+    return g / ops.where(size > (1e9 if x.dtype.itemsize > 2 else 200), size, np.sqrt(1 + np.square(x)))
+
+
 def _arctanh(g: Array, x: Array) -> Array:
     return g / (1 - x) / (1 + x) if x.dtype.kind == "c" else g / _one_minus_square(x)
 
@@ -78,7 +84,7 @@ define(np.sinh, lambda g, x: g * np.cosh(x))
 define(np.cosh, lambda g, x: g * np.sinh(x))
 define(np.tanh, lambda g, x: g * _sech_squared(x))
 define(ops.tanh_slope, lambda g, x, out: -2 * g * out * np.tanh(x))
-define(np.arcsinh, lambda g, x: _arcsin(g, x * 1j) if x.dtype.kind == "c" else g / _hypot(x, 1))
+define(np.arcsinh, _arcsinh)
 define(np.arccosh, lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 define(np.arctanh, _arctanh)
 
@@ -100,9 +106,10 @@ def _absolute(g: Array, x: Array) -> Array:
 
 
 def _turn(side: Array, other: Array) -> Array:
-    """``side / (side**2 + other**2)``, without the squares, which overflow and underflow."""
-    radius = _off_origin(_hypot(side, other))
-    return _cosine(side, radius) / radius
+    """``side / (side**2 + other**2)``, scaled so that the squares neither overflow nor underflow."""
+    scale = _off_origin(ops.stop_gradient(np.maximum(abs(side), abs(other))))
+    own = _cosine(side, scale)
+    return own / _off_origin(np.square(own) + np.square(_cosine(other, scale))) / scale
 
 
 define(

@@ -40,7 +40,7 @@ UFUNCS[np.subtract].eager = operator.sub
 UFUNCS[np.multiply].eager = operator.mul
 UFUNCS[np.divide].eager = operator.truediv
 UFUNCS[np.negative].eager = operator.neg
-UFUNCS[np.hypot].eager = UFUNCS[np.hypot].plain = eager_kernels.hypot
+UFUNCS[np.hypot].eager = eager_kernels.hypot
 UFUNCS[np.logaddexp].eager = eager_kernels.logaddexp
 
 where = Op("where", numpy_kernels.where, Family.ELEMENTWISE, "condition x y", linear=True)
