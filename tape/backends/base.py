@@ -15,8 +15,9 @@ HOST_TYPES = (np.ndarray, np.generic, bool, int, float, complex)
 class Executable(Protocol):
     """A compiled graph."""
 
-    host_ops: list[str]
-    """The op types that run as NumPy kernels, outside the compiled code."""
+    @property
+    def host_ops(self) -> list[str]:
+        """The op types that run as NumPy kernels, outside the compiled code."""
 
     def run(self, *inputs: Any) -> tuple[Any, ...] | None:
         """The graph's outputs, or ``None`` if an input does not fit, a guard misses or an op fails."""

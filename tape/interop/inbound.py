@@ -86,6 +86,8 @@ def from_jax(f: Callable[..., Any]) -> Callable[..., Any]:
 
     def for_tape(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = nests.flatten((args, kwargs))
+        # While `function` records, an int is a tensor too. Reading it guards the call on its value.
+        leaves = [int(x) if isinstance(x, int) and isinstance(x, Tensor) else x for x in leaves]
         fixed = {place: x for place, x in enumerate(leaves) if not isinstance(x, _OPERANDS)}
         key = (structure, *((place, type(x), x) for place, x in fixed.items()))
         if key not in signatures:

@@ -12,7 +12,7 @@ from tape.backends.jax_backend import lowering
 from tape.backends.jax_backend.tracing import EXPORTED, TRACED, TracingBackend, constants_read, spoiled
 from tape.context import Recorder, local
 from tape.creation import as_tensor
-from tape.errors import TapeTypeError, UnsupportedError, user_line
+from tape.errors import TapeError, TapeTypeError, UnsupportedError, user_line
 from tape.gradients.partials import conjugate
 from tape.recording.gradient_tape import GradientTape
 from tape.tensors import Placed, Tensor, is_inexact, next_key, snapshot, wrap
@@ -123,7 +123,13 @@ def export(f: Callable[..., Any], examples: Sequence[Any], platforms: Sequence[s
         return call.result.unflatten(outputs)
 
     with jax.enable_x64(True):
-        program = jax.export.export(jax.jit(exported), platforms=platforms)(*jax.tree.map(_type_of, examples))
+        types = jax.tree.map(_type_of, examples)
+        try:
+            program = jax.export.export(jax.jit(exported), platforms=platforms)(*types)
+        except NotImplementedError as error:
+            if isinstance(error, TapeError):
+                raise
+            raise UnsupportedError(f"JAX cannot export this function for {platforms}: {error}") from error
         try:
             return bytes(program.serialize())
         except ValueError as error:

@@ -115,6 +115,13 @@ def test_from_jax_under_every_transform(where):
     assert (f(x).device, compiled.compile_count) == (where, 1)
 
 
+def test_from_jax_takes_the_numbers_of_a_compiled_function():
+    tiled = tape.from_jax(lambda x, count, scale: jnp.tile(x, count) * scale)
+    f = tape.function(lambda x, count, scale: tiled(x, count, scale))
+    for count, scale in [(2, 1.0), (2, 2.0), (2, 3.0), (2, 4.0), (3, 5.0)]:
+        assert_same(f(X, count, scale), np.tile(X, count) * scale)
+
+
 def test_from_jax_with_several_outputs_and_complex_values():
     f = tape.from_jax(lambda z, k: {"square": z * z * k, "sign": (z.real > 0).astype(int)})
     loss = lambda square: abs(square + 1j)
@@ -164,5 +171,7 @@ def test_export_refuses_what_it_cannot_express():
         with pytest.raises(tape.TapeError, match=message):
             tape.export(f, X)
     assert count.item() == 0
+    with pytest.raises(tape.TapeError, match="tpu"):
+        tape.export(lambda a: np.linalg.eig(a + 0j)[0], np.eye(2), platforms=["tpu"])
     with pytest.raises(tape.TapeError, match="every length"):
         tape.export(np.sin, tape.TensorSpec((None,), float))
