@@ -181,5 +181,4 @@ def test_every_op_is_reached_by_a_row():
                 row.function(*tensors(sample))
             for case in smooth_cases(row):
                 tape.jvp(case.gradient, case.args, case.directions)
-    # The others have tests of their own; a layer of nn is one op only when a lone tape records it.
-    assert {name for name in OPS if not name.startswith("nn.")} - reached <= {"to_device", "scan"}
+    assert set(OPS) - reached <= {"to_device", "scan"}  # which have tests of their own

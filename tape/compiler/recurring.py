@@ -15,11 +15,18 @@ _FLOPS_PER_BYTE = 64
 
 
 class NativePass(GraphBuilder, Translator):
-    def is_input(self, tensor: Tensor) -> bool:
-        return False  # `begin` has declared them all
+    """Builds a graph whose inputs are all declared."""
 
-    def begin(self, inputs: Sequence[Tensor]) -> None:
-        self.inputs = [self.values.setdefault(x._key, Value(x.shape, x.dtype)) for x in inputs]
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: list[Value] = []
+
+    def is_input(self, tensor: Tensor) -> bool:
+        return False
+
+    def add_input(self, tensor: Tensor) -> Tensor:
+        self.inputs.append(self.values.setdefault(tensor._key, Value(tensor.shape, tensor.dtype)))
+        return tensor
 
     def finish(self, outputs: Sequence[Array]) -> Run | None:
         results = list(map(self.value_of, outputs))

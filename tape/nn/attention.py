@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from tape import ops
+from tape.compositions import composite
 from tape.creation import like
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
 from tape.nn._checks import array, probability, weak
-from tape.nn._fusing import Fused, into
 from tape.nn.layers import dropout
 from tape.tensors import Array
 
@@ -51,40 +51,19 @@ def scaled_dot_product_attention(
     kept = None
     if probability(dropout_p, "dropout_p"):
         kept = dropout(like(np.ones(shape, dtype), q), dropout_p, generator=generator)
-    return _ATTEND(q, k, v, bias, kept, scale=q.shape[-1] ** -0.5 if scale is None else weak(scale))
+    return _attend(q, k, v, bias, kept, scale=q.shape[-1] ** -0.5 if scale is None else weak(scale))
 
 
-def _attend(q: Array, k: Array, v: Array, bias: Array, kept: Array, scale: float) -> tuple[Array, ...]:
-    scores = (q * scale) @ k.mT.copy()  # BLAS is several times faster on small matrices in C order
+@composite
+def _attend(q: Array, k: Array, v: Array, bias: Array, kept: Array, scale: float) -> Array:
+    scores = (q * scale) @ k.mT
     if bias is not None:
-        scores = into(np.add, scores, bias)
+        scores = scores + bias
     peak = ops.max(ops.stop_gradient(scores), axis=(scores.ndim - 1,), keepdims=True)
     blind = peak == -np.inf
-    weights = into(np.exp, into(np.subtract, scores, ops.where(blind, 0, peak)))
-    factor = np.reciprocal(_row_sums(weights) + blind)
+    weights = np.exp(scores - ops.where(blind, 0, peak))
     # Dividing last touches (queries, width) elements, not (queries, keys).
-    y = into(np.multiply, (weights if kept is None else weights * kept) @ v, factor)
-    return y, y, weights, factor
-
-
-def _attend_backward(
-    g: Array, needed: list[bool], q: Array, k: Array, v: Array, bias: Array, kept: Array,
-    y: Array, weights: Array, factor: Array, scale: float,
-) -> tuple[Array, ...]:  # fmt: skip
-    g = g * factor
-    by_v = (weights if kept is None else weights * kept).mT @ g if needed[2] else None
-    if not (needed[0] or needed[1] or needed[3]):
-        return None, None, by_v
-    by_scores = g @ v.mT.copy()
-    if kept is not None:
-        by_scores *= kept
-    by_scores -= _row_sums(g * y)
-    by_scores *= weights
-    by_q = by_scores @ k * scale if needed[0] else None
-    return by_q, by_scores.mT @ q * scale if needed[1] else None, by_v, by_scores
-
-
-_ATTEND = Fused("attention", _attend, _attend_backward)
+    return (weights if kept is None else weights * kept) @ v * np.reciprocal(_row_sums(weights) + blind)
 
 
 def _row_sums(x: Array) -> Array:

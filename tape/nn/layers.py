@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tape import ops
+from tape.compositions import composite
 from tape.creation import like
 from tape.errors import TapeTypeError, TapeValueError
 from tape.nn._checks import array, integers, pick, probability, shaped
-from tape.nn._fusing import Fused, into
 from tape.tensors import Array
 
 
@@ -21,29 +21,18 @@ def linear(input: Array, weight: Array, bias: Array = None) -> Array:
             f"linear needs input (..., in_features) and weight (out_features, in_features), but got "
             f"{x.shape} and {weight.shape}."
         )
-    return _LINEAR(x, weight, bias if bias is None else shaped(bias, weight.shape[:1], "bias"))
+    return _linear(x, weight, bias if bias is None else shaped(bias, weight.shape[:1], "bias"))
 
 
-def _linear(x: Array, weight: Array, bias: Array) -> tuple[Array]:
+@composite
+def _linear(x: Array, weight: Array, bias: Array) -> Array:
     leading, (outputs, inputs) = x.shape[:-1], weight.shape
     if len(leading) > 1:  # NumPy would multiply a stack one small matrix at a time
         x = x.reshape(math.prod(leading), inputs)
     y = x @ weight.T
     if bias is not None:
-        y = into(np.add, y, bias)
-    return (y.reshape(*leading, outputs) if len(leading) > 1 else y,)
-
-
-def _linear_backward(g: Array, needed: list[bool], x: Array, weight: Array, _: Array) -> tuple[Array, ...]:
-    g = g.reshape(-1, len(weight))
-    return (
-        (g @ weight).reshape(x.shape) if needed[0] else None,
-        g.T @ x.reshape(len(g), -1) if needed[1] else None,
-        ops.sum.kernel(g, (0,), False) if needed[2] else None,
-    )
-
-
-_LINEAR = Fused("linear", _linear, _linear_backward)
+        y = y + bias
+    return y.reshape(*leading, outputs) if len(leading) > 1 else y
 
 
 def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from tape import ops
+from tape.compositions import composite
 from tape.errors import TapeValueError
-from tape.gradients.partials import Masked, cast
+from tape.gradients.partials import cast
 from tape.nn._checks import array, integers, pick, probability, shaped
-from tape.nn._fusing import Fused
 from tape.nn.activations import below_peak, log_softmax, logsigmoid
 from tape.tensors import Array, is_inexact
 
@@ -84,7 +84,7 @@ def cross_entropy(
     counted = labels != ignore_index
     labels = labels * counted
     if weight is None and not smoothing and reduction in ("mean", "sum"):
-        total = _TOTAL(rows, labels, counted)
+        total = _total(rows, labels, counted)
         return total if reduction == "sum" else total / counted.astype(x.dtype).sum()
     losses, counts = _against_labels(rows, labels, counted, weight, smoothing)
     return _reduced(losses.reshape(items) if reduction == "none" else losses, reduction, counts.sum())
@@ -117,24 +117,6 @@ def _against_labels(
     return ops.where(counted, losses, 0), counts
 
 
-def _total(rows: Array, labels: Array, counted: Array) -> tuple[Array]:
-    return (_against_labels(rows, labels, counted)[0].sum(),)
-
-
-def _total_forward(rows: Array, labels: Array, counted: Array) -> tuple[Array, ...]:
-    shifted = below_peak(rows, 1)
-    picked = pick(shifted, np.arange(len(rows)), labels, name="target")
-    weights = np.exp(shifted, out=shifted)
-    totals = ops.sum(weights, axis=(1,), keepdims=False)
-    return np.where(counted, np.log(totals) - picked, 0).sum(), weights, totals
-
-
-def _total_backward(
-    g: Array, _: list[bool], rows: Array, labels: Array, counted: Array, weights: Array, totals: Array
-) -> tuple[Array]:
-    by_rows = weights * (g / totals)[:, None]
-    by_rows[np.arange(len(rows)), labels] -= g
-    return (by_rows if counted.all() else Masked(by_rows, counted[:, None]),)
-
-
-_TOTAL = Fused("cross_entropy", _total, _total_backward, _total_forward, floats=1)
+@composite
+def _total(rows: Array, labels: Array, counted: Array) -> Array:
+    return _against_labels(rows, labels, counted)[0].sum()

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tape import ops
+from tape.compositions import composite
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
 from tape.nn._checks import array, narrowed, shaped, weak
-from tape.nn._fusing import Fused, into
 from tape.tensors import Array
 
 
@@ -18,42 +17,25 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Array:
     return ops.sum(x, axis=axes, keepdims=True) * (1 / max(1, math.prod(x.shape[axis] for axis in axes)))
 
 
-def _standardize(
-    x: Array, weight: Array, bias: Array, axes: tuple[int, ...], eps: float
-) -> tuple[Array, ...]:
+def _centered(x: Array, axes: tuple[int, ...]) -> Array:
     wide = cast(x, np.promote_types(x.dtype, np.float32))  # squares overflow float16 from 256 on
-    centered = wide - _mean(wide, axes)
-    factor = np.reciprocal(np.sqrt(_mean(np.square(centered), axes) + eps))
-    y = standard = into(np.multiply, centered, factor)
+    return wide - _mean(wide, axes)
+
+
+@composite
+def _moments(x: Array, axes: tuple[int, ...]) -> Array:
+    """The mean and the variance, stacked."""
+    mean = _mean(cast(x, np.promote_types(x.dtype, np.float32)), axes)
+    return np.stack([mean, _mean(np.square(_centered(x, axes)), axes)])
+
+
+@composite
+def _standardize(x: Array, weight: Array, bias: Array, axes: tuple[int, ...], eps: float) -> Array:
+    centered = _centered(x, axes)
+    y = centered * np.reciprocal(np.sqrt(_mean(np.square(centered), axes) + eps))
     if weight is not None:
         y = y * weight
-    if bias is not None:
-        y = y + bias if weight is None else into(np.add, y, bias)
-    return narrowed(y, x), standard, factor
-
-
-def _standardize_forward(*arrays: Array, **options: Any) -> tuple[Array, ...]:
-    results = _standardize(*arrays, **options)
-    # Only the composition lets a mask pass, by which a row of NaN that is discarded later stays harmless.
-    return results if np.isfinite(results[2]).all() else ()
-
-
-def _standardize_backward(
-    g: Array, needed: list[bool], x: Array, weight: Array, bias: Array, standard: Array, factor: Array,
-    axes: tuple[int, ...], eps: float,
-) -> tuple[Array, ...]:  # fmt: skip
-    by_x = None
-    if needed[0]:
-        scaled = g if weight is None else g * weight
-        by_x = standard * -_mean(scaled * standard, axes)
-        by_x += scaled
-        by_x -= _mean(scaled, axes)
-        by_x *= factor
-    # The backward pass sums the last two down to the shapes of the weight and the bias.
-    return by_x, g * standard if needed[1] else None, g
-
-
-_STANDARDIZE = Fused("standardize", _standardize, _standardize_backward, _standardize_forward)
+    return narrowed(y if bias is None else y + bias, x)
 
 
 def layer_norm(
@@ -75,7 +57,7 @@ def layer_norm(
         raise TapeValueError(f"The shape of input, {x.shape}, must end with normalized_shape, {shape}.")
     weight = weight if weight is None else shaped(weight, shape, "weight")
     bias = bias if bias is None else shaped(bias, shape, "bias")
-    return _STANDARDIZE(x, weight, bias, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=weak(eps))
+    return _standardize(x, weight, bias, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=weak(eps))
 
 
 def batch_norm(
@@ -108,7 +90,7 @@ def batch_norm(
             raise TapeValueError(f"Training needs more than one value per channel, but input is {x.shape}.")
         if running_mean is not None or running_var is not None:
             _track(running_mean, running_var, ops.stop_gradient(x), axes, count, momentum)
-        return _STANDARDIZE(x, scale, shift, axes=axes, eps=weak(eps))
+        return _standardize(x, scale, shift, axes=axes, eps=weak(eps))
     if mean is None or variance is None:
         raise TapeValueError("batch_norm needs running_mean and running_var, or training=True.")
     factor = np.reciprocal(np.sqrt(variance + weak(eps)))
@@ -123,8 +105,6 @@ def _track(
         raise TapeTypeError(
             "running_mean and running_var are updated in place, so both must be float variables."
         )
-    x = cast(x, np.promote_types(x.dtype, np.float32))
-    mean = _mean(x, axes)
-    variance = _mean(np.square(x - mean), axes) * (count / (count - 1))
-    for running, value in (running_mean, mean), (running_var, variance):
+    mean, variance = _moments(x, axes=axes)
+    for running, value in (running_mean, mean), (running_var, variance * (count / (count - 1))):
         running[...] = (1 - momentum) * ops.stop_gradient(running) + momentum * value.reshape(-1)

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from tape import ops
+from tape.compositions import composite
 from tape.errors import TapeValueError
-from tape.gradients.partials import Masked, select
-from tape.nn._fusing import Fused
-from tape.nn._windows import Axis, Sizes, axes_of, batch_last, padded, taps, windows
+from tape.nn._windows import Axis, Sizes, axes_of, batch_last, padded, windows
 from tape.tensors import Array, is_inexact
 
 
@@ -38,39 +37,17 @@ def _max_pool(
     if _is_global(axes[-rank:]):
         return back(ops.max(x, axis=tuple(range(x.ndim - 1 - rank, x.ndim - 1)), keepdims=True))
     lowest = -np.inf if is_inexact(x.dtype) else False if x.dtype == bool else np.iinfo(x.dtype).min
-    return back(_LARGEST(padded(x, axes, lowest), axes=axes))
+    return back(_largest(x, axes=tuple(axes), lowest=lowest))
 
 
-def _largest(x: Array, axes: Sequence[Axis]) -> tuple[Array]:
-    return (ops.max(windows(x, axes, 0), axis=(0,), keepdims=False),)
+@composite
+def _largest(x: Array, axes: Sequence[Axis], lowest: Any) -> Array:
+    return ops.max(windows(padded(x, axes, lowest), axes, 0), axis=(0,), keepdims=False)
 
 
-def _largest_forward(x: Array, axes: Sequence[Axis]) -> tuple[Array, Array]:
-    first, *others = taps(axes)
-    y = x[first].copy()
-    for index in others:
-        np.maximum(y, x[index], out=y)
-    return y, y
-
-
-def _largest_backward(g: Array, _: list[bool], x: Array, y: Array, axes: Sequence[Axis]) -> tuple[Masked]:
-    indices = taps(axes)
-    wins = [~(x[index] < y) for index in indices]
-    share = np.add.reduce(wins, 0, np.min_scalar_type(len(wins))).astype(g.dtype)
-    np.divide(g, share, out=share)
-    overlap = any(axis.padded - axis.slack > axis.stride for axis in axes)
-    tiled = not overlap and len(indices) * y.size == x.size
-    by_x, reached = (np.empty if tiled else np.zeros)(x.shape, x.dtype), np.zeros(x.shape, bool)
-    for index, won in zip(indices, wins):
-        if overlap:
-            by_x[index] += select(share, won)
-            reached[index] |= won
-        else:
-            by_x[index], reached[index] = share, won
-    return (Masked(by_x, reached),)
-
-
-_LARGEST = Fused("max_pool", _largest, _largest_backward, _largest_forward)
+@composite
+def _total(x: Array, axes: Sequence[Axis]) -> Array:
+    return ops.sum(windows(padded(x, axes, 0), axes, 0), axis=(0,), keepdims=False)
 
 
 def _avg_pool(
@@ -81,7 +58,7 @@ def _avg_pool(
     if _is_global(given[-rank:]):
         return back(x.mean(tuple(range(x.ndim - 1 - rank, x.ndim - 1)), keepdims=True))
     axes = [axis.rounded_up() if ceil else axis for axis in given]
-    total = ops.sum(windows(padded(x, axes, 0), axes, 0), axis=(0,), keepdims=False)
+    total = _total(x, axes=tuple(axes))
     ranges = [(0, a.padded) if count_pad else (a.before, a.before + a.length) for a in given]
     counts: Array = math.prod(np.ix_(*(axis.overlap(*span) for axis, span in zip(axes, ranges))))
     if counts.min() == counts.max():

@@ -1,5 +1,6 @@
 """The backward pass. It alone skips unneeded inputs, undoes broadcasting, casts and accumulates."""
 
+import math
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from tape import ops, placement
 from tape.context import local
-from tape.dispatch import Family
+from tape.dispatch import Family, Op
 from tape.gradients.partials import (
     Masked,
     Negated,
@@ -24,15 +25,18 @@ from tape.gradients.partials import (
     zeros,
 )
 from tape.gradients.rules import with_reduced_axes
+from tape.graph import Slot, fill_index
 from tape.recording import sums
 from tape.recording.operations import call_rule, describe, rule_of
 from tape.recording.plans import Plan
-from tape.recording.sums import Buffer, opened
+from tape.recording.sums import Buffer, Pieces, opened
 from tape.recording.trace import Trace, as_tensors
 from tape.tensors import Array, Placed, Tensor
 
 Seeds = Sequence[tuple[int, Any]]
 """Gradients to start from, each with its node."""
+
+_VIEWS = (ops.transpose, ops.reshape, ops.getitem)
 
 
 class BackwardPass:
@@ -53,6 +57,7 @@ class BackwardPass:
         self.listeners = [recorder for recorder in self.context.recorders if recorder.passive]
         self.grads: list[Any] = [None] * len(trace.entries)
         self.needed: list[bool] | None = None
+        self.positions: dict[Shape, Any] = {}
         self.exposure: dict[int, bool] = {0: False}
 
     @np.errstate(all="ignore")
@@ -156,6 +161,9 @@ class BackwardPass:
         if op.in_place or op.destroys:
             self._reverse_update(plan, parents, attrs, Buffer.of(grad, shape), saved)
             return
+        if type(grad) is Pieces and op in _VIEWS and len(parents) == 1 and grad.is_small():
+            self._reverse_view(op, parents[0], attrs, grad)
+            return
         mask = None
         if isinstance(grad, list):
             grad = tuple(grad)
@@ -199,6 +207,22 @@ class BackwardPass:
             if needed is None or needed[parents[position]]
             for parent in (parents[position],)
         ]
+
+    def _reverse_view(self, op: Op, parent: int, attrs: Any, grad: Pieces) -> None:
+        """Send a few elements of a large view straight to where they are in its base, as for ``x.T[i]``."""
+        shape = self.entries[parent][2]
+        if shape not in self.positions:
+            self.positions[shape] = np.arange(math.prod(shape)).reshape(shape)
+        positions = op.kernel(self.positions[shape], **attrs)
+        for piece in grad.pieces:
+            arrays = np.unravel_index(positions[fill_index(piece.index, piece.arrays)], shape)
+            moved = Scattered(piece.value, (Slot.ARRAY,) * len(shape), arrays)
+            moved.mask = piece.mask
+            self._add_scattered(parent, moved)
+
+    def _add_scattered(self, node: int, piece: Scattered) -> None:
+        _, _, shape, dtype, _ = self.entries[node]
+        self.grads[node] = sums.add_scattered(self.grads[node], piece, shape, dtype, self.exposed(node))
 
     def _reverse_update(
         self, plan: Plan, parents: Sequence[int], attrs: Any, buffer: Buffer, saved: Any
@@ -251,7 +275,7 @@ class BackwardPass:
         elif isinstance(part, Partial):
             if isinstance(part, Scattered):
                 part.mask = True if mask is None else mask.value
-                self.grads[node] = sums.add_scattered(total, part, shape, dtype, self.exposed(node))
+                self._add_scattered(node, part)
                 return
             part, own = opened(part)
             mask = both(mask, own)

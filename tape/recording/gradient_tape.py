@@ -142,20 +142,23 @@ class GradientTape(Recorder):
         overrides = self._context.overrides
         if (op.constant and op.op_type not in overrides) or self.shortcut is None:
             return
-        trace = self._trace
-        parents = []
-        for x in inputs:
-            node = 0
-            if isinstance(x, Tensor):
-                node = trace.nodes.get(x._key, 0)
-                # A variable may be updated by another thread that is training it too.
-                if node in (0, FROM_VARIABLES) and type(x) is not Tensor and self._wants(x):
-                    node = self._watch(x)
-                elif node < 0:
-                    raise from_another_thread()
-            parents.append(node)
+        parents = tuple(map(self.node_of, inputs))
         if any(parents):
-            trace.add(plan_for(op, parents, overrides), tuple(parents), inputs, attrs, output)
+            self._trace.add(plan_for(op, parents, overrides), parents, inputs, attrs, output)
+
+    def node_of(self, x: Any) -> int:
+        """The node of an op's input, or 0. This is where a variable comes to be watched."""
+        if not isinstance(x, Tensor):
+            return 0
+        node = self._trace.nodes.get(x._key, 0)
+        if node > 0:
+            return node
+        # A variable may have been updated by another thread that is training it too.
+        if node != FOREIGN and type(x) is not Tensor and self._wants(x):
+            return self._watch(x)
+        if node < 0:
+            raise from_another_thread()
+        return 0
 
     def record_elsewhere(self, inputs: Sequence[Any], output: Any) -> None:
         nodes = self._trace.nodes
@@ -294,11 +297,8 @@ class GradientTape(Recorder):
     def target_node(self, target: Tensor) -> int:
         """The node of ``target``, or 0 if it is a constant."""
         announce([target])
-        node = self._trace.nodes.get(target._key, 0)
-        if node > 0 or (node != FOREIGN and self._wants(target)):
-            return node if node > 0 else self._watch(target)
-        if node < 0:
-            raise from_another_thread()
+        if node := self.node_of(target):
+            return node
         if target._key > self._closed_at:
             raise computed_too_late("tape")
         return 0

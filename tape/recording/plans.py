@@ -7,6 +7,8 @@ from tape import registry
 from tape.dispatch import Family, Op
 from tape.gradients.rules import OUTPUT, Formula, Formulas, parameters
 
+_MOST_INPUTS, _MOST_PLANS = 1024, 1024  # for plans that are kept, as an op that joins arrays can have many
+
 
 class Plan:
     """How to reverse ``op`` when the inputs at ``unneeded`` lead to nothing watched.
@@ -60,12 +62,14 @@ def plan_for(op: Op, needed: Sequence[Any], overrides: Any) -> Plan:
     """The plan for one call, where ``needed`` has a true item for each input that needs a gradient."""
     if overrides and op.op_type in overrides:
         return Plan(op, needed, overrides[op.op_type])
-    if len(needed) > 8:
+    if len(needed) > _MOST_INPUTS:
         return Plan(op, needed)
     pattern = 1
     for wanted in needed:
         pattern += pattern + (1 if wanted else 0)
     plan = op.plans.get(pattern)
     if plan is None:
+        if len(op.plans) > _MOST_PLANS:
+            op.plans.clear()
         plan = op.plans[pattern] = Plan(op, needed)
     return plan

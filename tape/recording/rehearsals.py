@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tape import ops
 from tape.context import Exit, Recorder, local
 from tape.gradients.partials import Scattered, dense
 from tape.gradients.rules import OUTPUT
@@ -24,11 +25,10 @@ class Translator(Recorder):
     has_branched = False
 
     def exiting(self, tensor: Tensor, how: Exit) -> None:
-        # A rule read a value, or differentiates a formula of its own, which would repeat the forward pass.
-        self.has_branched = True
+        self.has_branched |= how is not Exit.RESULT
 
-    def begin(self, inputs: Sequence[Tensor]) -> None:
-        """These are the function's inputs."""
+    def add_input(self, tensor: Tensor) -> Tensor:
+        """Make ``tensor`` the function's next input, and return it."""
         raise NotImplementedError
 
     def finish(self, outputs: Sequence[Array]) -> Run | None:
@@ -66,11 +66,10 @@ def rehearse(translator: Translator, trace: Trace, sources: Collection[int], see
     """The pass as ``translator`` renders it. There is none if it has a user's rule, which may do anything."""
     if any(plan is not None and plan.users for plan, *_ in trace.entries):
         return None
-    inputs = _Inputs()
-    shadow = inputs.shadow(trace)
-    seeds = [(node, inputs.given(seed, f"seeds[{i}]", True)) for i, (node, seed) in enumerate(seeds)]
-    translator.begin(inputs.tensors)
+    inputs = _Inputs(translator)
     with local.context.only((translator,)), np.errstate(all="ignore"):
+        shadow = inputs.shadow(trace)
+        seeds = [(node, inputs.given(seed, f"seeds[{i}]", True)) for i, (node, seed) in enumerate(seeds)]
         found = BackwardPass(shadow, sources, consume=False).run(seeds)
         sparse = {node: x for node, x in found.items() if isinstance(x, Pieces) and x.is_sparse()}
         whole = [node for node in found if node not in sparse]
@@ -86,8 +85,8 @@ def rehearse(translator: Translator, trace: Trace, sources: Collection[int], see
 class _Inputs:
     """The arrays that a pass reads, and the checks on whatever the entries do not pin down about them."""
 
-    def __init__(self) -> None:
-        self.tensors: list[Tensor] = []
+    def __init__(self, translator: Translator) -> None:
+        self.translator = translator
         self.places: list[str] = []
         self.checks: list[str] = []
         self.expected: list[Any] = []
@@ -107,9 +106,14 @@ class _Inputs:
         if check:
             self.require(f"{place}.shape", value.shape)
             self.require(f"{place}.dtype", value.dtype)
-        self.places.append(place)
-        self.tensors.append(wrap(value))
-        return self.tensors[-1]
+        order = sorted(range(value.ndim), key=lambda axis: -value.strides[axis])
+        if value.flags.c_contiguous or not value.transpose(order).flags.c_contiguous:
+            self.places.append(place)
+            return self.translator.add_input(wrap(value))
+        # A transposed array enters in the order of its memory, which saves native code a copy.
+        self.places.append(f"{place}.transpose({order})")
+        in_order = self.translator.add_input(wrap(value.transpose(order)))
+        return ops.transpose(in_order, axes=tuple(np.argsort(order).tolist()))
 
     def shadow(self, trace: Trace) -> Trace:
         """``trace`` with an input in place of each saved array."""

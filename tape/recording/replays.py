@@ -5,6 +5,7 @@ repeats add up to about the cost of compiling, it becomes native code, which agr
 moments are counted, never timed, so a program gives the same results on every run.
 """
 
+import weakref
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -28,10 +29,22 @@ _WORK = 50_000  # before it is compiled. An entry is one unit, about a microseco
 _MOST_ENTRIES = 100_000  # in all the passes that are remembered
 
 
-class _Known:
+class Counted:
+    """Something that becomes native code once it has been seen often enough."""
+
+    def __init__(self) -> None:
+        self.sightings = 0
+        _counted.add(self)
+
+
+_counted: weakref.WeakSet[Counted] = weakref.WeakSet()
+
+
+class _Known(Counted):
     """A pass that has been seen."""
 
     def __init__(self, trace: Trace) -> None:
+        super().__init__()
         self.entries = trace.entries
         self.sightings = 1
         self.largest = 0  # the bytes of the largest value
@@ -85,8 +98,8 @@ def reverse(trace: Trace, sources: Collection[int], seeds: Seeds) -> dict[int, A
 
 def start_counting() -> None:
     """Count from zero, as a new process would. A run and one resumed from its checkpoint then round alike."""
-    for known in tuple(_known.values()):
-        known.sightings = 0
+    for counted in tuple(_counted):
+        counted.sightings = 0
 
 
 def _same(old: list[Entry], new: list[Entry]) -> bool:

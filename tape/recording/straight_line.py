@@ -32,6 +32,7 @@ class StraightLine(Translator):
         self.names: dict[int, str] = {}
         self.layouts: dict[str, Any] = {}  # of the large arrays
         self.namespace: dict[str, Any] = {"__name__": __name__, "references": sys.getrefcount, "SOLE": _SOLE}
+        self.inputs: list[str] = []
         self.steps: list[_Step] = []
 
     def constant(self, value: Any) -> str:
@@ -52,8 +53,9 @@ class StraightLine(Translator):
             self.layouts[name] = data.shape, data.strides, data.dtype
         return name
 
-    def begin(self, inputs: Sequence[Tensor]) -> None:
-        self.inputs = list(map(self.declare, inputs))
+    def add_input(self, tensor: Tensor) -> Tensor:
+        self.inputs.append(self.declare(tensor))
+        return tensor
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
         if op.eager in INFIX and output.shape:  # NumPy would convert a Python scalar anew on each call

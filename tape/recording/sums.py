@@ -33,6 +33,11 @@ class Pieces(Partial):
             and not any(isinstance(getattr(piece.value, "_data", None), Placed) for piece in self.pieces)
         )
 
+    def is_small(self) -> bool:
+        """Whether indexing each element by itself costs far less than an array of the whole shape."""
+        fixed = not any(isinstance(array, Tensor) for piece in self.pieces for array in piece.arrays)
+        return fixed and sum(32 * piece.value.size + 4096 for piece in self.pieces) < math.prod(self.shape)
+
     def buffer(self) -> "Buffer":
         on_host = not isinstance(self.pieces[0].value, Tensor)
         fill: Any = np.zeros if on_host else zeros

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special as _special
 
 from tape import ops
+from tape.compositions import composite
 from tape.errors import TapeValueError
 from tape.numpy._arguments import as_array, as_inexact, axes_of
 from tape.numpy._mirror import Function, mirrors
@@ -47,6 +48,8 @@ def logsumexp(
     if b is None:
         a = a if a.ndim else a[None]
         axes = axes_of(axis, a.ndim)
+        if not return_sign and a.dtype.kind != "c":
+            return _logsumexp(a, axes=axes, keepdims=bool(keepdims))
         peak = _peak(a, axes)
         terms = np.exp(a - _finite(peak))
     else:
@@ -58,17 +61,27 @@ def logsumexp(
         terms = ops.where((b == 0) & ~np.isfinite(powers), 0, b * powers)
     total = ops.sum(terms, axis=axes, keepdims=keepdims)
     peak = peak if keepdims else ops.reshape(peak, shape=total.shape)
-    if b is None and not return_sign and a.dtype.kind != "c":
-        return np.log(total + (peak == -np.inf)) + peak
     with np.errstate(all="ignore"):
         result = np.log((abs(total) if return_sign else total) + (peak == -np.inf)) + peak
     return (result, np.sign(total)) if return_sign else result
 
 
+@composite
+def _logsumexp(a: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    peak = _peak(a, axes)
+    total = ops.sum(np.exp(a - _finite(peak)), axis=axes, keepdims=keepdims)
+    peak = peak if keepdims else ops.reshape(peak, shape=total.shape)
+    return np.log(total + (peak == -np.inf)) + peak
+
+
 @mirrors(_special.softmax)
 def softmax(x: Any, axis: Any = None) -> Array:
     x = as_inexact(x)
-    axes = axes_of(axis, x.ndim)
+    return _softmax(x, axes=axes_of(axis, x.ndim))
+
+
+@composite
+def _softmax(x: Array, axes: tuple[int, ...]) -> Array:
     terms = np.exp(x - _peak(x, axes))
     return terms * (1 / ops.sum(terms, axis=axes, keepdims=True))
 
@@ -76,7 +89,11 @@ def softmax(x: Any, axis: Any = None) -> Array:
 @mirrors(_special.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Array:
     x = as_inexact(x)
-    axes = axes_of(axis, x.ndim)
+    return _log_softmax(x, axes=axes_of(axis, x.ndim))
+
+
+@composite
+def _log_softmax(x: Array, axes: tuple[int, ...]) -> Array:
     shifted = x - _finite(_peak(x, axes))
     return shifted - np.log(ops.sum(np.exp(shifted), axis=axes, keepdims=True))
 

@@ -413,6 +413,20 @@ def test_row_gradients_share_one_array():
     assert peak_memory(lambda: assert_array_equal(gradient(x)[::50], 1)) < 1.5 * x._data.nbytes
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "pick", [lambda x: x.T[3], lambda x: x.reshape(-1)[7], lambda x: x[1:][::-1].T[[2, 2], 5], lambda x: x[None][0, 4]]
+)
+def test_a_small_part_of_a_large_view(pick):
+    x = np.zeros((100, 100))
+    expected = np.bincount(np.ravel(pick(np.arange(x.size).reshape(x.shape))), minlength=x.size).reshape(x.shape)
+    x[expected > 0] = 4  # elsewhere the slope is infinite, and must be discarded
+    f = lambda x: np.sum(pick(np.sqrt(x)))
+    assert_array_equal(tape.grad(f)(x), expected / 4)
+    assert_array_equal(tape.hvp(f, (x,), (np.ones_like(x),)), -expected / 32)
+    assert_array_equal(tape.vmap(tape.grad(f))(x[None])[0], expected / 4)
+
+
 def test_a_lookup_in_a_large_table_stays_sparse_until_it_is_used():
     table, found = watched(np.zeros((100_000, 8))), []
 

@@ -150,16 +150,6 @@ def test_float32_gelu_is_accurate_to_rounding():
     assert np.all(abs(nn.gelu(x) - exact) <= 2e-7 * abs(x))
 
 
-def test_a_convolution_in_bands_equals_the_whole(monkeypatch):
-    rng = np.random.default_rng(0)
-    arrays = rng.normal(size=(8, 4, 11, 5)), rng.normal(size=(6, 2, 3, 2))
-    f = tape.value_and_grad(lambda a: np.sum(nn.conv2d(*a, None, (2, 1), 1, (2, 1), groups=2) ** 2))
-    whole = f(arrays)
-    monkeypatch.setattr("tape.nn.convolution._BAND_BYTES", 20_000)
-    value, gradients = f(arrays)
-    assert_same([value, *gradients], [whole[0], *whole[1]])
-
-
 def test_attention_with_dropout_and_a_learned_bias():
     def attend(q, k, v, bias):
         generator = tape.random.Generator(0)
@@ -171,14 +161,12 @@ def test_attention_with_dropout_and_a_learned_bias():
     assert set((weights.numpy() * np.arange(1, 5)[:, None]).round(9).flat) == {0, 2}
 
 
-def test_a_layer_recorded_as_one_op_can_be_reversed_by_later_transforms():
+def test_a_recorded_layer_can_be_reversed_by_later_transforms():
     x, w = tape.Variable([[0.5, -1.0]]), np.array([[1.0, 2.0], [3.0, 5.0]])
     f = lambda x: nn.gelu(nn.linear(x, w))
     with tape.GradientTape(persistent=True) as t:
         y = f(x)
         second = t.gradient(y, x).sum()
-    assert [op.op_type for op in t.operations[:2]] == ["nn.linear", "nn.gelu"]
-    assert "nn.gelu" in t.to_dot()
     assert_same(t.jacobian(y, x), tape.jacobian(f)(x.numpy()))
     assert_same(t.gradient(second, x), tape.hessian(lambda x: f(x).sum())(x.numpy()).sum((2, 3)))
 

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import special as sp
 
+from tape import ops
+from tape.compositions import composite
 from tape.gradients.partials import cast
 from tape.numpy._arguments import as_inexact
 from tape.numpy._mirror import Function
@@ -42,3 +44,5 @@ _FORMULAS: dict[np.ufunc, Function] = {
 }
 for _ufunc, _formula in _FORMULAS.items():
     _compose(_ufunc, _formula)
+
+implements(sp.expit)(composite(ops.UFUNCS[sp.expit]))  # native code has a vector loop for it
