@@ -54,7 +54,9 @@ def test_the_tape_has_the_same_entries_and_differentiates_its_own_gradient():
 def test_discarded_elements_stay_harmless():
     gradient = tape.grad(lambda x: np.sum(tape.nn.max_pool1d(np.sqrt(x), 2)[0]))
     for _ in range(4):
-        assert_array_equal(gradient(np.array([[0.0, 1.0, 4.0, 0.0], [np.nan, 0, 0, 0]])), [[0, 0.5, 0.25, 0], [0] * 4])
+        assert_array_equal(
+            gradient(np.array([[0.0, 1.0, 4.0, 0.0], [np.nan, 0, 0, 0]])), [[0, 0.5, 0.25, 0], [0] * 4]
+        )
     assert spliced()
 
 

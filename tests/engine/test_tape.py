@@ -415,11 +415,19 @@ def test_row_gradients_share_one_array():
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
-    "pick", [lambda x: x.T[3], lambda x: x.reshape(-1)[7], lambda x: x[1:][::-1].T[[2, 2], 5], lambda x: x[None][0, 4]]
+    "pick",
+    [
+        lambda x: x.T[3],
+        lambda x: x.reshape(-1)[7],
+        lambda x: x[1:][::-1].T[[2, 2], 5],
+        lambda x: x[None][0, 4],
+    ],
 )
 def test_a_small_part_of_a_large_view(pick):
     x = np.zeros((100, 100))
-    expected = np.bincount(np.ravel(pick(np.arange(x.size).reshape(x.shape))), minlength=x.size).reshape(x.shape)
+    expected = np.bincount(np.ravel(pick(np.arange(x.size).reshape(x.shape))), minlength=x.size).reshape(
+        x.shape
+    )
     x[expected > 0] = 4  # elsewhere the slope is infinite, and must be discarded
     f = lambda x: np.sum(pick(np.sqrt(x)))
     assert_array_equal(tape.grad(f)(x), expected / 4)
