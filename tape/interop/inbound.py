@@ -1,7 +1,7 @@
 """JAX's functions as Tape's ops."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -82,17 +82,17 @@ class _Signature:
 
 
 def from_jax(f: Callable[..., Any]) -> Callable[..., Any]:
-    signatures: dict[Hashable, _Signature] = {}
+    @functools.cache
+    def signature_of(structure: nests.Structure, fixed: tuple[tuple[int, type, Any], ...]) -> _Signature:
+        return _Signature(f, structure, {place: x for place, _, x in fixed})
 
     def for_tape(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = nests.flatten((args, kwargs))
         # While `function` records, an int is a tensor too. Reading it guards the call on its value.
         leaves = [int(x) if isinstance(x, int) and isinstance(x, Tensor) else x for x in leaves]
         fixed = {place: x for place, x in enumerate(leaves) if not isinstance(x, _OPERANDS)}
-        key = (structure, *((place, type(x), x) for place, x in fixed.items()))
-        if key not in signatures:
-            signatures[key] = _Signature(f, structure, fixed)
-        signature = signatures[key]
+        typed: Any = tuple((place, type(x), x) for place, x in fixed.items())  # keeps 1 and True apart
+        signature = signature_of(structure, typed)
         outputs = signature.op(*(x for place, x in enumerate(leaves) if place not in fixed))
         return signature.result.unflatten(outputs)
 

@@ -115,6 +115,7 @@ def test_from_jax_under_every_transform(where):
     assert (f(x).device, compiled.compile_count) == (where, 1)
 
 
+@pytest.mark.filterwarnings("error")
 def test_from_jax_takes_the_numbers_of_a_compiled_function():
     tiled = tape.from_jax(lambda x, count, scale: jnp.tile(x, count) * scale)
     f = tape.function(lambda x, count, scale: tiled(x, count, scale))
