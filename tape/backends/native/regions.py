@@ -95,7 +95,7 @@ def _cut(
     # What stays put is read or written again by every tile, so tiles must be large beside it.
     reread = sum(distinct_bytes(view) for view in reads if not view.strides[axis])
     rewritten = sum(distinct_bytes(view) for view in writes if not view.strides[axis])
-    max_tiles = min(rows // min_rows, nbytes // (4 * rewritten + 2 * reread * (reread > _CACHED_BYTES) + 1))
+    max_tiles = min(rows // min_rows, nbytes // (2 * rewritten + 2 * reread * (reread > _CACHED_BYTES) + 1))
     written = frozenset(view.buffer for view in writes)
     return (
         Cut(
@@ -151,7 +151,8 @@ def find_regions(groups: list[Group]) -> list[Group | Region]:
 
     def grow(first: Group, cut: Cut) -> tuple[list[Group], Region, list[Group]]:
         """A region, with the groups that it skips and that must run before it and after it."""
-        region, before, skipped = Region(), [], 0
+        region, skipped = Region(), 0
+        before: list[Group] = []
         held: set[Buffer] = set()
         after: dict[Group, None] = {}
         region.add(first, cut)

@@ -93,6 +93,8 @@ def literal(number: Any, dtype: DType) -> Expr:
 
 def cast(x: Expr, dtype: DType) -> Expr:
     """Convert as ``astype`` does."""
+    if x.op == "cast" and x.dtype == INDEX and x.args[0].dtype == np.int32:
+        x = x.args[0]  # Widening it changed no value.
     if x.dtype == dtype:
         return x
     return literal(x.detail, dtype) if x.op == "literal" and x.detail in (0, 1) else Expr("cast", dtype, (x,))

@@ -162,7 +162,11 @@ def _order_for_copy(lowering: Lowering, node: Node) -> list[int] | None:
     """A gradient starts as zeros, which are best laid out like the slice that is added to them."""
     x, given, *arrays = node.inputs
     index = node.attrs["index"]
-    if arrays or not all(isinstance(item, slice) or item is ... for item in index):
+    if (
+        node.op_type != "add_at"
+        or arrays
+        or not all(isinstance(item, slice) or item is ... for item in index)
+    ):
         return None
     view = lowering.peek(given)
     if len(view.shape) != len(x.shape) or view.repeats:

@@ -1,9 +1,12 @@
 """Reductions, their positions, and running sums."""
 
 from collections.abc import Sequence
+from math import prod
+
+import numpy as np
 
 from tape.backends.native.lowering import Lowering, Unsupported, native
-from tape.backends.native.steps import INDEX, Expr, apply, cast, compare, literal, load, position
+from tape.backends.native.steps import BOOL, INDEX, Expr, apply, cast, compare, literal, load, position
 from tape.backends.native.views import Shape, View, allocate, axis_order
 from tape.graph import Node, Value
 
@@ -40,7 +43,13 @@ def reduce_to(
 def _reduction(lowering: Lowering, node: Node) -> None:
     (x,), (result,), axes = node.inputs, node.outputs, node.attrs["axis"]
     dtype = native(result.dtype)
-    if all(x.shape[axis] for axis in axes):
+    if node.op_type == "sum" and x.dtype == BOOL and 0 < prod(x.shape) < 2**31:
+        # A count fits 32 bits, which doubles the lanes of the loop that it joins.
+        counts = reduced(lowering, cast(lowering.read(x, x.shape), np.dtype(np.int32)), x.shape, axes, "add")
+        view = counts.reshape(result.shape)
+        assert view
+        lowering.define(result, cast(load(view), dtype))
+    elif all(x.shape[axis] for axis in axes):
         reduce_to(
             lowering, result, cast(lowering.read(x, x.shape), dtype), x.shape, axes, _COMBINE[node.op_type]
         )
