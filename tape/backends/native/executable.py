@@ -112,8 +112,11 @@ def _interpreted(graph: Graph) -> Executable:
     return Executable(run, [node.op_type for node in graph.nodes])
 
 
-def compile_graph(graph: Graph) -> Executable:
+def compile_graph(graph: Graph, threads: bool = True) -> Executable:
     """Compile a graph for this machine.
+
+    Without ``threads`` it runs on the caller's thread alone, with the same results. That is faster between
+    NumPy calls that leave BLAS's workers spinning.
 
     >>> from tape.graph import Node
     >>> x, y = Value((2,), np.dtype(float)), Value((2,), np.dtype(float))
@@ -143,7 +146,7 @@ def compile_graph(graph: Graph) -> Executable:
         header = {
             Header.INPUTS: len(graph.inputs),
             Header.OUTPUTS: len(graph.outputs),
-            Header.TABLE: link(program, keep),
+            Header.TABLE: link(program, keep, threads),
             Header.RELEASES_GIL: int(is_long),
             Header.ARENA: id(keep[0]),
             Header.NEW_ARENA: id(new_arena),
