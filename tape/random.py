@@ -1,21 +1,52 @@
 """Random numbers that are fresh in every compiled call, and the same eager, compiled and on every device."""
 
+import inspect
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tape import ops
+from tape.backends import numpy_kernels
 from tape.context import local
 from tape.creation import as_tensor, like
-from tape.errors import TapeTypeError, TapeValueError, translate
+from tape.errors import NoGradientError, TapeTypeError, TapeValueError, translate
+from tape.registry import register_gradient
 from tape.tensors import Array, Tensor
+from tape.transforms.custom_ops import register_op
 from tape.variables import Variable
 
 __all__ = ["Generator"]
 
 Shape = tuple[int, ...]
+_FEW_TRIALS = 32  # which are drawn one by one, so that a dropout mask fuses with its use
+
+
+_draw = register_op("random_draw", numpy_kernels.draw)
+
+
+@register_gradient("random_draw")
+def _(op: Any, grad: Array) -> None:
+    raise NoGradientError(
+        f"A draw from {op.attrs['method']} has no gradient by its parameters. Pass them through "
+        "tape.stop_gradient, or draw with `random` and apply the distribution's ppf."
+    )
+
+
+def _numpys(method: str) -> Callable[..., Array]:
+    def draw(self: "Generator", *args: Any, **kwargs: Any) -> Array:
+        bound = inspect.signature(getattr(np.random.Generator, method)).bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        size = bound.arguments["size"]
+        parameters = bound.args[1 : list(bound.arguments).index("size")]
+        seed = _beside(self._bits((2,)), *parameters)
+        drawn = _draw(seed, *parameters, method=method, size=size if size is None else _shape(size))
+        return drawn.astype(bound.arguments["dtype"]) if "dtype" in bound.arguments else drawn
+
+    draw.__name__, draw.__doc__ = method, f"As ``numpy.random.Generator.{method}``."
+    return draw
 
 
 class Generator:
@@ -148,12 +179,32 @@ class Generator:
         """Cauchy with mode 0 and scale 1."""
         return np.tan(math.pi * (self._unit(_shape(size), np.float64) - 0.5))
 
-    def binomial(self, n: int, p: Any, size: Any = None) -> Array:
-        """The number of successes in ``n`` trials. It takes time proportional to ``n``."""
+    def binomial(self, n: Any, p: Any, size: Any = None) -> Array:
+        """The number of successes in ``n`` trials."""
+        if not (isinstance(n, int) and 0 <= n <= _FEW_TRIALS):
+            return self._binomial(n, p, size)
         (p,) = _parameters(_not_negative(p, "p"))
         _not_negative(1 - p, "1 - p")
-        trials = self._unit((operator.index(_not_negative(n, "n")), *_shape(size, p)), np.float64)
+        trials = self._unit((operator.index(n), *_shape(size, p)), np.float64)
         return np.sum(_beside(trials, p) < p, axis=0)
+
+    def rayleigh(self, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Array:
+        """Rayleigh with mode ``scale``."""
+        return self._located(lambda u: np.sqrt(-2 * np.log(u)), 0.0, scale, size, dtype)
+
+    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Array:
+        """Gamma with mean ``shape * scale``."""
+        shape, scale = _parameters(shape, _not_negative(scale, "scale"))
+        return scale * _beside(self.standard_gamma(shape, _shape(size, shape, scale)), scale)
+
+    # These need rejection sampling, so they are NumPy's own, seeded from this stream and run on the host.
+    beta, _binomial, chisquare, dirichlet = map(_numpys, ["beta", "binomial", "chisquare", "dirichlet"])
+    f, geometric, hypergeometric, logseries = map(_numpys, ["f", "geometric", "hypergeometric", "logseries"])
+    multinomial, negative_binomial, pareto = map(_numpys, ["multinomial", "negative_binomial", "pareto"])
+    noncentral_chisquare, noncentral_f = map(_numpys, ["noncentral_chisquare", "noncentral_f"])
+    poisson, power, standard_gamma = map(_numpys, ["poisson", "power", "standard_gamma"])
+    standard_t, triangular, vonmises = map(_numpys, ["standard_t", "triangular", "vonmises"])
+    wald, weibull, zipf = map(_numpys, ["wald", "weibull", "zipf"])
 
     def integers(
         self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tape.errors import translate
 from tape.graph import Index, fill_index
 
 Axes = tuple[int, ...]
@@ -165,3 +166,11 @@ def on_a_copy(in_place: Callable[..., Any]) -> Callable[..., Any]:
         return in_place(np.array(x, order="A"), *inputs, **attrs)
 
     return kernel
+
+
+def draw(seed: Any, *parameters: Any, method: str, size: Any) -> Any:
+    """A sample from one of the distributions of NumPy's generator."""
+    try:
+        return getattr(np.random.default_rng(seed), method)(*parameters, size=size)
+    except ValueError as error:
+        raise translate(error, method) from None

@@ -31,7 +31,7 @@ class _Spliced:
 
     def __init__(self, formula: Formula, data: Sequence[Any], tracked: Sequence[Any], options: Any) -> None:
         builder = NativePass()
-        given = [x if x is None else builder.add_input(wrap(x)) for x in data]
+        given: list[Any] = [x if x is None else builder.add_input(wrap(x)) for x in data]
         with local.context.only((builder,)), PrivateTape([x for x, node in zip(given, tracked) if node]) as t:
             result = formula(*given, **options)
         trace = t.request.trace

@@ -40,7 +40,8 @@ def creating(function: Any) -> Callable[..., Any]:
         # What shares memory with the caller's data must go on sharing it.
         shared = args and (result is args[0] or (function in _CONVERSIONS and result.base is not None))
         if isinstance(result, Tensor):  # inside `function`, it may stand in for an ndarray
-            return _moved(ops.identity(result) if result.is_stand_in and not shared else result, device)
+            is_new = result.is_stand_in and (not shared or views.is_scalar(result))
+            return _moved(ops.identity(result) if is_new else result, device)
         return result if shared else adopt(result, device)
 
     return call

@@ -43,7 +43,7 @@ def _rule(*op_types: str) -> Callable[[Rule], Rule]:
 
 
 def _shape(x: Array) -> tuple[int, ...]:
-    return x._data.shape if type(x) is Tensor else getattr(x, "shape", ())  # type: ignore[no-any-return]
+    return x._data.shape if type(x) is Tensor else getattr(x, "shape", ())
 
 
 def _reshape(x: Array, shape: Sequence[int]) -> Array:

@@ -106,7 +106,7 @@ class _Inputs:
         if check:
             self.require(f"{place}.shape", value.shape)
             self.require(f"{place}.dtype", value.dtype)
-        order = sorted(range(value.ndim), key=lambda axis: -value.strides[axis])
+        order: Any = sorted(range(value.ndim), key=lambda axis: -value.strides[axis])
         if value.flags.c_contiguous or not value.transpose(order).flags.c_contiguous:
             self.places.append(place)
             return self.translator.add_input(wrap(value))

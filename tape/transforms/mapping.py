@@ -73,7 +73,7 @@ def _batch_first(x: Tensor, axis: Any, structure: nests.Structure, position: int
         )
     order = list(range(x.ndim))
     order.insert(0, order.pop(axis))
-    return ops.transpose(x, axes=tuple(order)) if order[0] else used(x)
+    return ops.transpose(x, axes=tuple(order)) if order[0] else used(x)  # type: ignore[no-any-return]
 
 
 def _size(batches: dict[int, Tensor], structure: nests.Structure) -> int:

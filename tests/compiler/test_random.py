@@ -126,3 +126,33 @@ def test_bad_input_draws_nothing(bad):
     with pytest.raises(tape.TapeError):
         bad(rng)
     assert_same(rng.random(), Generator(8).random())
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean"),
+    [
+        (lambda rng, n: rng.gamma(2.0, 3.0, n), 6),
+        (lambda rng, n: rng.beta(1, b=3, size=n), 0.25),
+        (lambda rng, n: rng.poisson(np.full(n, 4.0)), 4),
+        (lambda rng, n: rng.binomial(10**9, 0.5, n), 5e8),
+        (lambda rng, n: rng.dirichlet([1.0, 3.0], n)[:, 1], 0.75),
+        (lambda rng, n: rng.rayleigh(2.0, n), 2 * np.sqrt(np.pi / 2)),
+    ],
+)
+def test_other_distributions_are_fresh_and_the_same_compiled(draw, mean):
+    rng, twin = tape.random.Generator(0), tape.random.Generator(0)
+    compiled = tape.function(lambda: draw(rng, 20_000))
+    samples = [compiled().numpy() for _ in range(4)]
+    assert compiled.compile_count == 1
+    np.testing.assert_allclose(samples, [draw(twin, 20_000).numpy() for _ in range(4)], rtol=1e-12)
+    assert len({sample.tobytes() for sample in samples}) == 4
+    assert np.mean(samples) == pytest.approx(mean, rel=0.02)
+
+
+def test_a_gamma_draw_has_a_gradient_by_its_scale_alone():
+    def draw(shape, scale):
+        return tape.random.Generator(0).gamma(shape, scale)
+
+    assert tape.grad(draw, 1)(2.0, 3.0) == draw(2.0, 1.0).item()
+    with pytest.raises(tape.TapeError, match="standard_gamma has no gradient"):
+        tape.grad(draw)(2.0, 3.0)
