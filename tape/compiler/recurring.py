@@ -3,18 +3,19 @@
 import math
 from collections.abc import Sequence
 
-from tape.backends.numpy_backend import CPU
 from tape.compiler.builder import GraphBuilder
 from tape.compiler.passes import optimize
-from tape.graph import Graph, Value
+from tape.graph import Graph, Node, Value
 from tape.recording import replays
 from tape.recording.rehearsals import Run, Translator
+from tape.recording.trace import Trace
 from tape.tensors import Array, Tensor
 
-_FLOPS_PER_BYTE = 64
+_FLOPS_PER_BYTE = 32
+_THREADED_MATRIX = 8192  # elements
 
 
-class NativePass(GraphBuilder, Translator):
+class NativeGraph(GraphBuilder, Translator):
     """Builds a graph whose inputs are all declared."""
 
     def __init__(self) -> None:
@@ -28,18 +29,37 @@ class NativePass(GraphBuilder, Translator):
         self.inputs.append(self.values.setdefault(tensor._key, Value(tensor.shape, tensor.dtype)))
         return tensor
 
-    def finish(self, outputs: Sequence[Array]) -> Run | None:
-        results = list(map(self.value_of, outputs))
-        graph = optimize(Graph(self.inputs, self.nodes, results))
-        if _is_bound_by_products(graph):
+    def compile(self, outputs: list[Value], beside_blas: bool = False) -> Run | None:
+        """The graph as a function, unless it would be slower than NumPy."""
+        from tape.backends.native import compile_graph  # LLVM loads on first use
+
+        graph = optimize(Graph(self.inputs, self.nodes, outputs))
+        # BLAS's threads spin for a while after a product, and more threads than cores would halve the speed.
+        threads = not (beside_blas and any(map(_wakes_blas, graph.nodes)))
+        if self.has_branched or (not threads and _is_bound_by_products(graph)):
             return None
-        executable = CPU.compile(graph)
-        # Leaving native code for each op that it lacks would be slower than staying in Python.
+        executable = compile_graph(graph, threads)
         return None if executable.host_ops else lambda inputs: executable.run(*inputs)
 
 
+class NativePass(NativeGraph):
+    """The backward pass of one trace."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.beside_blas = not trace.is_spliced  # else its forward products were native too
+
+    def finish(self, outputs: Sequence[Array]) -> Run | None:
+        return self.compile(list(map(self.value_of, outputs)), self.beside_blas)
+
+
+def _wakes_blas(node: Node) -> bool:
+    is_product = node.op_type in ("matmul", "solve", "inv", "cholesky")
+    return is_product and any(math.prod(x.shape[-2:]) > _THREADED_MATRIX for x in node.inputs)
+
+
 def _is_bound_by_products(graph: Graph) -> bool:
-    """Then there is little to fuse, and native threads would compete with those of the forward pass's BLAS."""
+    """Then there is little to fuse, and BLAS with its threads is faster."""
     arithmetic = traffic = 0
     for node in graph.nodes:
         size = math.prod(node.outputs[0].shape)

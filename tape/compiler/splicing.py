@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from tape import compositions, ops
-from tape.backends.numpy_backend import CPU
-from tape.compiler.passes import optimize
-from tape.compiler.recurring import NativePass
+from tape.compiler.recurring import NativeGraph
 from tape.compositions import Formula
 from tape.context import differentiating, local
-from tape.graph import Graph, Node, Value
+from tape.graph import Node, Value
 from tape.recording import replays
 from tape.recording.private_tape import PrivateTape
 from tape.recording.trace import Trace
@@ -30,7 +28,7 @@ class _Spliced:
     """One signature of a formula. A call fills a pool with constants, inputs, outputs and views of those."""
 
     def __init__(self, formula: Formula, data: Sequence[Any], tracked: Sequence[Any], options: Any) -> None:
-        builder = NativePass()
+        builder = NativeGraph()
         given: list[Any] = [x if x is None else builder.add_input(wrap(x)) for x in data]
         with local.context.only((builder,)), PrivateTape([x for x, node in zip(given, tracked) if node]) as t:
             result = formula(*given, **options)
@@ -49,11 +47,11 @@ class _Spliced:
             for entry, saved in zip(trace.entries[first:], trace.saved[first:])
         ]
         self.output_places = [self.places[value] for value in self.outputs]
-        executable = CPU.compile(optimize(Graph(builder.inputs, builder.nodes, self.outputs)))
-        self.run = None if builder.has_branched or executable.host_ops else executable.run
+        self.run = builder.compile(self.outputs)
+        self.has_products = any(node.op_type == "matmul" for node in builder.nodes)
         del self.places, self.producers
 
-    def _recipe(self, plan: Any, saved: list[Any], builder: NativePass) -> list[int]:
+    def _recipe(self, plan: Any, saved: list[Any], builder: NativeGraph) -> list[int]:
         count = len(plan.kept)
         known = [builder.values.get(key) for key in saved[count : 2 * count]]
         items = [*zip(saved[:count], known), *((shapes, None) for shapes in saved[2 * count :])]
@@ -84,7 +82,7 @@ class _Spliced:
         return node.kernel is ops.transpose.kernel or (node.kernel is ops.reshape.kernel and not is_reordered)
 
     def __call__(self, arrays: list[Array], data: list[Any], trace: Trace | None, parents: list[int]) -> Any:
-        outputs = self.run and self.run(*data)
+        outputs = self.run and self.run(data)
         if outputs is None:
             return None
         pool = self.pool.copy()
@@ -96,6 +94,7 @@ class _Spliced:
                 pool[place] = trace.keep(arrays[place])
             for place, node, source in self.views:
                 pool[place] = node.kernel(pool[source], **node.attrs)
+            trace.is_spliced |= self.has_products
             start = len(trace.entries)
             moved = [0, *filter(None, parents), *range(start, start + len(self.entries))]
             for (plan, sources, shape, dtype, attrs), recipe in self.entries:

@@ -21,7 +21,7 @@ from tape.recording.sums import Pieces
 from tape.recording.trace import Entry, Trace
 from tape.tensors import Tensor
 
-compilers: list[Callable[[], Translator]] = []
+compilers: list[Callable[[Trace], Translator]] = []
 """``tape.compiler`` puts here what turns a pass into native code."""
 
 _SIGHTINGS = 3  # before a pass is written out, which costs as much as some twenty passes
@@ -60,7 +60,7 @@ class _Known(Counted):
         replays = self.replays
         if self.sightings >= self.compile_at:
             if True not in replays:
-                replays[True] = rehearse(compilers[0](), trace, sources, seeds)
+                replays[True] = rehearse(compilers[0](trace), trace, sources, seeds)
             if replays[True] is not None:
                 return replays[True]
         if self.sightings >= _SIGHTINGS and False not in replays:
