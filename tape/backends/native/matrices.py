@@ -28,6 +28,7 @@ def choose_tile(rows: int, columns: int, dtype: DType) -> tuple[int, int]:
         height, vectors = tile
         # Two multiply-adds or two loads issue per cycle, and a multiply-add takes four.
         each = max(height * vectors / 2, (height + vectors) / 2, 4) + (height + 2 * vectors) / 8
+        each *= 1.04 if height % 2 else 1  # Fewer kinds of tile mean less code to compile.
         return -(-rows // height) * -(-columns // (vectors * lanes)) * each
 
     tiles = [
