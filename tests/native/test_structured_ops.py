@@ -77,6 +77,16 @@ def test_row_wise_programs_run_in_tiles(rows, outputs):
     assert build_program(b.graph(*results))[0].arena_bytes < rows * 200 * 4 * thread_count() / 2
 
 
+@pytest.mark.parametrize("rows", [4096, 8192])
+def test_a_tile_never_borrows_the_memory_of_a_whole_result(rows):
+    """With as many tiles as columns, one tile of the wide array has the size of the whole narrow one."""
+    b = Builder()
+    wide = b("multiply", b.input(rng.normal(size=(rows, 1))), b.input(rng.normal(size=8)))
+    wide = b("sqrt", b("absolute", wide))
+    total = b("max", wide, axis=(1,), keepdims=False)
+    b.check(b("add", b("getitem", wide, index=(slice(None), 0)), total))
+
+
 def test_element_writes_take_linear_memory_and_time():
     b, count = Builder(), 200
     a, u, total = b.input(1.001), b.input(np.ones(10_000)), b.constant(0.0)

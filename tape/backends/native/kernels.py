@@ -47,7 +47,7 @@ def _describe(group: Group, users: Counter[Buffer]) -> tuple[Body, list[View], l
 
 
 def _overwritable(body: Body, reads: list[View], writes: list[View]) -> list[tuple[Buffer, Buffer]]:
-    """Pairs of a result and an operand that is read only at the element being written."""
+    """Pairs of a whole result and a whole operand that is read only at the element being written."""
     counts = Counter([view.buffer for view in reads + writes])
     loaded = [reads[op.detail] for op in body.ops if op.name == "load"]
     return [
@@ -57,7 +57,8 @@ def _overwritable(body: Body, reads: list[View], writes: list[View]) -> list[tup
         for view in loaded
         if view[1:] == target[1:]
         and counts[view.buffer] == counts[target.buffer] == 1
-        and (view.buffer.size, view.buffer.nbytes) == (target.buffer.size, target.buffer.nbytes)
+        and view.size == view.buffer.size == target.buffer.size
+        and view.buffer.nbytes == target.buffer.nbytes
         and all(op.name != "gather" or reads[op.detail] != view for op in body.ops)
     ]
 

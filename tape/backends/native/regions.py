@@ -5,7 +5,7 @@ cut up alike: the buffer is a series of periods, and the same fraction of each b
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from math import gcd
@@ -20,6 +20,7 @@ MIN_TILES = 4
 _FROM_BYTES = 96 * 1024  # A region starts only at a step that moves this much.
 _CACHED_BYTES = 256 * 1024
 _MAX_SKIPPED = 40
+_MAX_SIZE_RATIO = 4096  # A far smaller step would leave each tile only a sliver.
 _MAX_HELD_BYTES = 4 << 20  # Steps that wait for the end of a region keep its results alive.
 
 
@@ -63,7 +64,7 @@ class Region:
         return True
 
 
-def distinct_bytes(view: View) -> int:
+def _distinct_bytes(view: View) -> int:
     """The size of a view without its repeats."""
     nbytes = view.buffer.dtype.itemsize
     for extent, stride in zip(view.shape, view.strides):
@@ -91,25 +92,15 @@ def _cut(
         periods[view.buffer] = period if periods.get(view.buffer, period) == period else 0
     if any(view.strides[axis] and not periods[view.buffer] for view in writes):
         return None
-    nbytes = sum(distinct_bytes(view) for view in reads + writes if view.strides[axis])
+    nbytes = sum(_distinct_bytes(view) for view in reads + writes if view.strides[axis])
     # What stays put is read or written again by every tile, so tiles must be large beside it.
-    reread = sum(distinct_bytes(view) for view in reads if not view.strides[axis])
-    rewritten = sum(distinct_bytes(view) for view in writes if not view.strides[axis])
+    reread = sum(_distinct_bytes(view) for view in reads if not view.strides[axis])
+    rewritten = sum(_distinct_bytes(view) for view in writes if not view.strides[axis])
     max_tiles = min(rows // min_rows, nbytes // (2 * rewritten + 2 * reread * (reread > _CACHED_BYTES) + 1))
-    written = frozenset(view.buffer for view in writes)
-    return (
-        Cut(
-            axis,
-            rows,
-            16 if min_rows > 1 or len(writes[0].shape) == 1 else 1,
-            max_tiles,
-            nbytes,
-            periods,
-            written,
-        )
-        if max_tiles >= MIN_TILES
-        else None
-    )
+    if max_tiles < MIN_TILES:
+        return None
+    grain = 16 if min_rows > 1 or len(writes[0].shape) == 1 else 1
+    return Cut(axis, rows, grain, max_tiles, nbytes, periods, frozenset(view.buffer for view in writes))
 
 
 def _cuts(group: Group) -> list[Cut]:
@@ -143,45 +134,45 @@ def _adopt(region: Region, group: Group, before: list[Group], cuts: Callable[[Gr
             region.members[group] = region.members.pop(group)
 
 
+def _grow(
+    first: Group, cut: Cut, following: Iterable[Group | Region], cuts: Callable[[Group], list[Cut]]
+) -> tuple[list[Group], Region, list[Group]]:
+    """A region, with the groups that it skips and that must run before it and after it."""
+    region, skipped = Region(), 0
+    before: list[Group] = []
+    after: dict[Group, None] = {}
+    held: set[Buffer] = set()
+    region.add(first, cut)
+    for group in following:
+        is_full = sum(buffer.nbytes for buffer in held) > max(_MAX_HELD_BYTES, 2 * cut.nbytes)
+        if isinstance(group, Region) or skipped > _MAX_SKIPPED or is_full:
+            break
+        # A step that can fail may be guarded by an earlier one.
+        is_late = group.can_fail or any(need in after for need in group.needs)
+        may_join = not is_late and _nbytes(group) * _MAX_SIZE_RATIO > cut.nbytes
+        if may_join and any(region.add(group, option) for option in cuts(group)):
+            skipped = 0
+            _adopt(region, group, before, cuts)
+            continue
+        skipped += 1
+        if is_late or any(need in region.members for need in group.needs):
+            after[group] = None
+            held |= {view.buffer for view in group.views()} & region.written
+        else:
+            before.append(group)
+    return before, region, list(after)
+
+
 def find_regions(groups: list[Group]) -> list[Group | Region]:
     """The groups in an order that can be run, some of them gathered into regions."""
     cuts = cache(_cuts)
     waiting: deque[Group | Region] = deque(groups)
     done: list[Group | Region] = []
-
-    def grow(first: Group, cut: Cut) -> tuple[list[Group], Region, list[Group]]:
-        """A region, with the groups that it skips and that must run before it and after it."""
-        region, skipped = Region(), 0
-        before: list[Group] = []
-        held: set[Buffer] = set()
-        after: dict[Group, None] = {}
-        region.add(first, cut)
-        for group in waiting:
-            is_full = sum(buffer.nbytes for buffer in held) > max(_MAX_HELD_BYTES, 2 * cut.nbytes)
-            if isinstance(group, Region) or skipped > _MAX_SKIPPED or is_full:
-                break
-            # A step that can fail may be guarded by an earlier one.
-            is_late = group.can_fail or any(need in after for need in group.needs)
-            if (
-                not is_late
-                and _nbytes(group) * 4096 > cut.nbytes
-                and any(region.add(group, c) for c in cuts(group))
-            ):
-                skipped = 0
-                _adopt(region, group, before, cuts)
-                continue
-            skipped += 1
-            if is_late or any(need in region.members for need in group.needs):
-                after[group] = None
-                held |= {view.buffer for view in group.views()} & region.written
-            else:
-                before.append(group)
-        return before, region, list(after)
-
     while waiting:
         group = waiting.popleft()
-        is_large = isinstance(group, Group) and _nbytes(group) >= _FROM_BYTES
-        options = [grow(group, cut) for cut in cuts(group)] if is_large and isinstance(group, Group) else []
+        options = []
+        if isinstance(group, Group) and _nbytes(group) >= _FROM_BYTES:
+            options = [_grow(group, cut, waiting, cuts) for cut in cuts(group)]
         best = max(options, key=lambda option: option[1].shared_bytes, default=None)
         if best is None or best[1].shared_bytes < 2 * _FROM_BYTES:
             done.append(group)

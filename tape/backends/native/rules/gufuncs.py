@@ -36,9 +36,9 @@ def call_gufunc(
     flat = []
     for view in reads + writes:
         shape = (prod(batch), *view.shape[len(batch) :])
-        merged = view.reshape(shape) or lowering.store(
-            load(view), view.shape, range(len(view.shape))
-        ).reshape(shape)
+        merged = view.reshape(shape)
+        if merged is None:
+            merged = lowering.store(load(view), view.shape, range(len(view.shape))).reshape(shape)
         assert merged
         flat.append(merged)
     strides = [[stride * view.buffer.dtype.itemsize for stride in view.strides] for view in flat]

@@ -53,11 +53,8 @@ def convolve(lowering: Lowering, node: Node) -> None:
     axis, shape = len(a.shape) - 1, (*batch, taps, count)
     if node.attrs["mode"] == "full":
         # The padding would meet an infinite tap, which NumPy never multiplies by zero.
-        fail_if_any(
-            lowering,
-            compare("logical_not", compare("isfinite", cast(lowering.read(v, v.shape), DOUBLE))),
-            v.shape,
-        )
+        is_finite = compare("isfinite", cast(lowering.read(v, v.shape), DOUBLE))
+        fail_if_any(lowering, compare("logical_not", is_finite), v.shape)
         signal = allocate((*a.shape[:-1], count + taps - 1), dtype)
         lowering.assign(signal, literal(0, dtype))
         lowering.assign(signal.narrow(axis, taps - 1, a.shape[-1]), cast(load(lowering.view(a)), dtype))
