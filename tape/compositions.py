@@ -11,7 +11,7 @@ Formula = Callable[..., Array]
 accelerators: list[Callable[..., Array]] = []
 """``tape.compiler`` puts here what runs a composition that recurs as native code."""
 
-_LARGE = 8192  # elements
+_LARGE = 16_384  # elements
 
 
 def composite(formula: Formula) -> Formula:

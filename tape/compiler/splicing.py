@@ -19,7 +19,8 @@ from tape.recording.private_tape import PrivateTape
 from tape.recording.trace import Trace
 from tape.tensors import Array, Tensor, next_key, wrap
 
-_CALLS = 3  # before the first few signatures are compiled
+_CALLS = 3  # at the least, before a signature is compiled
+_ELEMENTS = 1 << 19  # and as many as it takes for its largest input to add up to this
 _FEW = 24  # signatures; after each so many, as when lengths vary, four times the calls are asked for
 _MOST_SIGNATURES = 512
 
@@ -139,7 +140,8 @@ def run_composite(formula: Formula, arrays: Sequence[Array], options: dict[str, 
     signature.sightings += 1
     if signature.sightings == _CALLS:
         earlier = sum(other.sightings > _CALLS for other in tuple(_signatures.values()))
-        signature.needed = _CALLS * 4 ** (earlier // _FEW)
+        largest = max(x.size for x in data if x is not None)
+        signature.needed = max(_CALLS, _ELEMENTS // largest) * 4 ** (earlier // _FEW)
     result = None
     if signature.sightings >= signature.needed:
         if signature.spliced is None:

@@ -74,7 +74,8 @@ _known: dict[Any, _Known] = {}
 def reverse(trace: Trace, sources: Collection[int], seeds: Seeds) -> dict[int, Any] | None:
     """What a backward pass that consumes ``trace`` would find, or ``None`` if it has to be run."""
     entries = trace.entries
-    key: tuple[Any, ...] = (len(entries), entries[len(entries) // 2][0], entries[1][2], *sources, None)
+    middle = entries[len(entries) // 2][0]
+    key: tuple[Any, ...] = (len(entries), middle, entries[1][2], trace.is_spliced, *sources, None)
     plain, values = [], []
     for node, seed in seeds:
         values.append(seed._data if isinstance(seed, Tensor) else seed)

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.fixture(autouse=True)
 def at_any_size(monkeypatch):
     monkeypatch.setattr(compositions, "_LARGE", 1)
+    monkeypatch.setattr(splicing, "_ELEMENTS", 1)
     monkeypatch.setattr(splicing, "_signatures", {})
 
 
