@@ -47,10 +47,10 @@ class Function:
         # Every benchmark row pays for these lines, so the common case comes first and calls nothing else.
         context = local.context
         if not (context.recorders or context.open):
-            result = self._latest(args, kwargs, context)
+            latest = self._latest  # read once: another thread may change it
+            result = latest(args, kwargs, context)
             if result is not MISS:
                 return result
-            latest = self._latest
             for entry in self._cache.entries:
                 if entry.call is not latest and (result := entry.call(args, kwargs, context)) is not MISS:
                     self._latest = entry.call

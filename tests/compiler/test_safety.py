@@ -38,11 +38,13 @@ def test_threads_share_a_function():
     sys.setswitchinterval(1e-5)
     try:
         with ThreadPoolExecutor(4) as pool:
+            assert all(pool.map(work, range(4)))  # while one records, the others run the Python
+            assert all(map(work, range(2)))  # so a shape may still have to be compiled
             assert all(pool.map(work, range(4)))
     finally:
         sys.setswitchinterval(interval)
     assert f.compile_count == 2
-    assert hits(f) > 100
+    assert hits(f) > 1000
 
 
 @pytest.mark.parametrize("make", [tape.tensor, tape.Variable])
