@@ -10,7 +10,7 @@ import sys
 import threading
 
 _ON_THE_HEAP = range(0)
-_HEADROOM = 4  # blocks, for the temporaries that are still to come
+_HEADROOM = 8  # blocks, for the temporaries that are still to come
 
 if sys.platform == "linux":
     _ON_THE_HEAP = range(1 << 16, 1 << 25)  # bytes; smaller arrays hardly fault, larger are mapped apart

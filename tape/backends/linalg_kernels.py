@@ -2,10 +2,12 @@
 
 import itertools
 import math
+import sys
 from typing import Any
 
 import numpy as np
 
+_NOISE = 8  # roundings
 BLOCK = 48
 """The order up to which a general solver is as quick as a triangular one."""
 
@@ -43,10 +45,15 @@ def eig(a: Any) -> tuple[Any, Any]:
 def noise(values: Any) -> Any:
     """How far rounding can move the eigenvalues or singular values along the last axis."""
     size = abs(values)
-    return 8 * float(np.finfo(size.dtype).eps) * size.max(axis=-1, keepdims=True) if size.size else size
+    return _NOISE * float(np.finfo(size.dtype).eps) * size.max(axis=-1, keepdims=True) if size.size else size
 
 
 def repeated(values: Any) -> Any:
+    if values.ndim == 1 and 0 < len(values) <= 32 and values.dtype == float:  # a few are quicker in Python
+        ordered = sorted(values.tolist())
+        limit = _NOISE * sys.float_info.epsilon * max(-ordered[0], ordered[-1])
+        if all(b - a > limit for a, b in itertools.pairwise(ordered)):
+            return np.zeros(len(values), bool)
     return (abs(values[..., None, :] - values[..., :, None]) <= noise(values)[..., None]).sum(axis=-1) > 1
 
 

@@ -96,7 +96,7 @@ def eigenvectors(v: Array, w: Array) -> Array:
     """``v``, in which the columns of repeated eigenvalues are marked as having no derivative."""
     if not isinstance(v, Tensor):
         return v
-    return linalg.no_derivative(v, linalg.repeated(w)[..., None, :])
+    return linalg.no_derivative(v, _per_column(linalg.repeated(w)))
 
 
 def singular_vectors(u: Array, s: Array, v: Array) -> tuple[Array, Array]:
@@ -114,4 +114,8 @@ def basis(q: Array, open_: Array) -> Array:
     if extra := q.shape[-1] - open_.shape[-1]:
         free = extra > 1 or q.dtype.kind == "c"
         open_ = np.concatenate([open_, np.full((*open_.shape[:-1], extra), free)], axis=-1)
-    return linalg.no_derivative(q, open_[..., None, :])
+    return linalg.no_derivative(q, _per_column(open_))
+
+
+def _per_column(flags: Array) -> Array:
+    return flags if flags.ndim == 1 else flags[..., None, :]

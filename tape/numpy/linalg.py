@@ -109,8 +109,9 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     if not compute_uv:
         return _norms.singular_values(matrices(a))
     u, s, vh = _ops.svd(matrices(a), full_matrices=bool(full_matrices))
-    u, v = _matrices.singular_vectors(u, s, vh.mT)
-    return _results.SVDResult(u, s, v.mT)
+    swap = (*range(vh.ndim - 2), vh.ndim - 1, vh.ndim - 2)  # as ops, which need none of a view's bookkeeping
+    u, v = _matrices.singular_vectors(u, s, ops.transpose(vh, axes=swap))
+    return _results.SVDResult(u, s, ops.transpose(v, axes=swap))
 
 
 def _hermitian_svd(a: Array, compute_uv: bool) -> Any:
