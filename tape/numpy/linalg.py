@@ -16,6 +16,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import _linalg as _results
 
 from tape import ops
+from tape.compositions import composite
 from tape.errors import TapeLinAlgError, TapeValueError
 from tape.numpy import _matrices, _norms
 from tape.numpy._arguments import as_array, as_inexact
@@ -28,12 +29,13 @@ from tape.tensors import Array, Tensor, is_tracked
 __all__ = list(np.linalg.__all__)
 __getattr__ = forwarding(np.linalg)
 _UNSET: Any = object()
+_solve = composite(_ops.solve)  # native code factors a matrix of moderate size faster than LAPACK
 
 
 @overrides(np.linalg.solve)
 def solve(a: Any, b: Any) -> Array:
     a, b = square(a), as_array(b)
-    return _ops.solve(a, b[:, None])[..., 0] if b.ndim == 1 else _ops.solve(a, b)
+    return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
 
 
 @overrides(np.linalg.inv)

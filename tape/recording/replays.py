@@ -5,8 +5,10 @@ repeats add up to about the cost of compiling, it becomes native code, which agr
 moments are counted, never timed, so a program gives the same results on every run.
 """
 
+import math
 import weakref
 from collections.abc import Callable, Collection
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -54,7 +56,8 @@ class _Known(Counted):
     def measure(self, trace: Trace) -> None:
         sizes = trace.sizes()
         self.largest = max(sizes)
-        self.compile_at = max(_SIGHTINGS, _WORK // (len(sizes) + sum(sizes) // 4096))
+        work = len(sizes) + sum(sizes) // 4096 + sum(map(_matrix_work, repeat(trace), trace.entries))
+        self.compile_at = max(_SIGHTINGS, _WORK // work)
 
     def replay(self, trace: Trace, sources: Collection[int], seeds: Seeds) -> Replay | None:
         replays = self.replays
@@ -66,6 +69,14 @@ class _Known(Counted):
         if self.sightings >= _SIGHTINGS and False not in replays:
             replays[False] = _with_the_same_bits(trace, sources, seeds)
         return replays.get(False)
+
+
+def _matrix_work(trace: Trace, entry: Entry) -> int:
+    """What a factorisation costs, which grows faster than its values."""
+    if entry[0] is None or not entry[0].op.core_dims:
+        return 0
+    shape = trace.entries[entry[1][0]][2]
+    return math.prod((*shape, *shape[-1:])) // 16_384
 
 
 _known: dict[Any, _Known] = {}

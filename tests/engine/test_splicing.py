@@ -27,7 +27,7 @@ def spliced():
 
 
 def reaches_a_composite(row):
-    return row.name.startswith("nn.") or "softmax" in row.name or "logsumexp" in row.name
+    return row.name.startswith("nn.") or any(name in row.name for name in ("softmax", "logsumexp", "solve"))
 
 
 @pytest.mark.parametrize("row", list(filter(reaches_a_composite, all_rows())), ids=lambda row: row.name)

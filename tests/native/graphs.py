@@ -21,6 +21,11 @@ def _tanh_slope(x):
     return 4 * e / (1 + e) ** 2
 
 
+def _cofactor(a):
+    wide = a.astype(float)
+    return (np.linalg.det(wide)[..., None, None] * np.linalg.inv(wide).mT).astype(a.dtype)
+
+
 KERNELS = {
     "astype": lambda x, dtype: np.asarray(x).astype(dtype),
     "reshape": lambda x, shape: np.reshape(x, shape),
@@ -31,6 +36,7 @@ KERNELS = {
     "add_at": _update(np.add.at),
     "tanh_slope": _tanh_slope,
     "solve_triangular": lambda a, b, lower: np.linalg.solve(a, b),
+    "cofactor": _cofactor,
     "guard": g.guard,
     "scan": g.scan,
     **{name: getattr(np.linalg, name) for name in ("solve", "inv", "det", "slogdet", "cholesky")},

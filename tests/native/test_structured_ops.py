@@ -127,6 +127,7 @@ def test_linear_algebra(dtype, shape, monkeypatch):
     outputs = [b("cholesky", b.input(np.tril(regular @ regular.mT)))]
     for matrix in (a, flipped):
         outputs += [b("inv", matrix), b("det", matrix), *b("slogdet", matrix)]
+        outputs += [] if shape == (2, 30) else [b("cofactor", matrix)]
     for columns in [(order, 1), (*shape, 3), (2, *shape, 37)]:
         given = b.input(rng.normal(size=columns).astype(dtype))
         outputs += [b("solve", a, given), b("solve", flipped, given)]
@@ -150,7 +151,7 @@ def test_determinants_of_singular_matrices():
     b.check(b("det", a), *b("slogdet", a))
 
 
-@pytest.mark.parametrize("op", ["inv", "cholesky", "solve"])
+@pytest.mark.parametrize("op", ["inv", "cholesky", "solve", "cofactor"])
 def test_a_singular_matrix_is_a_miss(op):
     b, good = Builder(), np.stack([np.eye(2)] * 3)
     run = b.check(b(op, b.input(good), *([np.eye(2)] if op == "solve" else []))).run

@@ -14,7 +14,7 @@ from tape.backends.native.steps import Call, cast, compare, load
 from tape.backends.native.views import Shape, View, allocate
 from tape.graph import Node
 
-_GUFUNCS = {"solve": "solve", "inv": "inv", "det": "det", "slogdet": "slogdet", "cholesky": "cholesky_lo"}
+GUFUNCS = {"solve": "solve", "inv": "inv", "det": "det", "slogdet": "slogdet", "cholesky": "cholesky_lo"}
 DOUBLE = np.dtype(np.float64)
 
 
@@ -57,7 +57,7 @@ def by_lapack(lowering: Lowering, node: Node) -> None:
         reads.append(lowering.store(cast(lowering.read(value, shape), DOUBLE), shape, range(len(shape))))
     writes = [allocate(value.shape, DOUBLE) for value in node.outputs]
     core = [value.shape[-1] for value in node.inputs]
-    call_gufunc(lowering, getattr(_umath_linalg, _GUFUNCS[node.op_type]), reads, writes, batch, core)
+    call_gufunc(lowering, getattr(_umath_linalg, GUFUNCS[node.op_type]), reads, writes, batch, core)
     if node.op_type not in ("det", "slogdet"):  # The loop reports a failure by filling its result with NaN.
         corners = writes[0].pick(range(len(batch)))
         fail_if_any(lowering, compare("isnan", load(corners)), batch)

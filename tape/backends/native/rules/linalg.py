@@ -8,7 +8,7 @@ import numpy as np
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.matrices import factor_call, substitution_call
-from tape.backends.native.rules.gufuncs import DOUBLE, by_lapack
+from tape.backends.native.rules.gufuncs import DOUBLE, GUFUNCS, by_lapack
 from tape.backends.native.rules.host import fail_if_any
 from tape.backends.native.rules.matmul import with_contiguous_rows
 from tape.backends.native.rules.reductions import reduced
@@ -32,9 +32,11 @@ def _diagonal(view: View) -> View:
 def _factor(lowering: Lowering, formula: Expr, shape: Shape, pivots: bool) -> _Factors:
     *batch, order, _ = shape
     lanes, axis = MACHINE.lanes(DOUBLE), len(batch)
-    padded = allocate((*batch, order, -(-order // lanes) * lanes), DOUBLE)
+    length = -(-order // lanes) * lanes
+    length += lanes * (length % 64 == 0)  # Or else a column's elements would compete for a few cache sets.
+    padded = allocate((*batch, order, length), DOUBLE)
     matrix, record = padded.narrow(axis + 1, 0, order), allocate((*batch, order + 1), INDEX)
-    lowering.assign(padded.narrow(axis + 1, order, -order % lanes), literal(0, DOUBLE))
+    lowering.assign(padded.narrow(axis + 1, order, length - order), literal(0, DOUBLE))
     lowering.assign(matrix, cast(formula, DOUBLE))
     lowering.steps.append(factor_call(padded, record, pivots))
     padded.buffer.version += 1
@@ -83,23 +85,22 @@ def _deliver(lowering: Lowering, result: Value, view: View) -> None:
         lowering.define(result, cast(load(view), native(result.dtype)))
 
 
-def _solve(lowering: Lowering, node: Node) -> None:
-    """``solve``, and ``inv`` as a solve with the identity."""
-    (result,) = node.outputs
-    shape, axis = result.shape, len(result.shape) - 2
-    factors, is_flipped = _lu(lowering, node.inputs[0], must_be_regular=True)
+def _solution(lowering: Lowering, shape: Shape, a: Value, b: Value | None = None) -> View:
+    """The ``x`` of ``a @ x == b``, where ``b`` is by default the identity."""
+    axis = len(shape) - 2
+    factors, is_flipped = _lu(lowering, a, must_be_regular=True)
     rows = load(factors.rows.insert(len(factors.rows.shape)).broadcast(shape))
 
     def permuted(view: View) -> tuple[View, Expr]:
         first = view.narrow(axis, 0, 1).broadcast(shape)
         return first, apply("multiply", rows, literal(view.strides[axis], INDEX))
 
-    if node.op_type == "inv":
+    if b is None:
         given = compare("equal", position(shape, axis) if is_flipped else rows, position(shape, axis + 1))
     elif is_flipped:
-        given = lowering.read(node.inputs[1], shape)
+        given = lowering.read(b, shape)
     else:
-        first, offsets = permuted(lowering.view(node.inputs[1]).broadcast(shape))
+        first, offsets = permuted(lowering.view(b).broadcast(shape))
         given = Expr("gather", first.buffer.dtype, (offsets,), first)
     x = lowering.store(cast(given, DOUBLE), shape, range(len(shape)))
     matrix = factors.matrix.flip() if is_flipped else factors.matrix
@@ -109,11 +110,17 @@ def _solve(lowering: Lowering, node: Node) -> None:
         unordered, x = x, allocate(shape, DOUBLE)
         first, offsets = permuted(x)
         lowering.assign(first, load(unordered), scatter=offsets)
-    _deliver(lowering, result, x)
+    return x
 
 
-def _determinant(lowering: Lowering, node: Node) -> None:
-    factors, _ = _lu(lowering, node.inputs[0], must_be_regular=False)
+def _solve(lowering: Lowering, node: Node) -> None:
+    (result,) = node.outputs
+    _deliver(lowering, result, _solution(lowering, result.shape, *node.inputs))
+
+
+def _determinants(lowering: Lowering, a: Value) -> tuple[Expr, Expr, Expr]:
+    """The sign of the determinant, the logarithm of its size, and the determinant itself."""
+    factors, _ = _lu(lowering, a, must_be_regular=False)
     diagonal, one = _diagonal(factors.matrix), literal(1, INDEX)
     axis = len(diagonal.shape) - 1
 
@@ -124,11 +131,28 @@ def _determinant(lowering: Lowering, node: Node) -> None:
     sign = over_diagonal(apply("sign", load(diagonal)), "multiply")
     is_odd = compare("equal", apply("bitwise_and", load(factors.swaps), one), one)
     sign = apply("add", apply("where", is_odd, apply("negative", sign), sign), literal(0, DOUBLE))  # Not -0.
-    formulas = (
-        [sign, logarithm] if node.op_type == "slogdet" else [apply("multiply", sign, apply("exp", logarithm))]
-    )
-    for result, formula in zip(node.outputs, formulas):
+    return sign, logarithm, apply("multiply", sign, apply("exp", logarithm))
+
+
+def _determinant(lowering: Lowering, node: Node) -> None:
+    *parts, whole = _determinants(lowering, node.inputs[0])
+    for result, formula in zip(node.outputs, parts if node.op_type == "slogdet" else [whole]):
         lowering.define(result, cast(formula, native(result.dtype)))
+
+
+def _cofactor(lowering: Lowering, node: Node) -> None:
+    """The gradient of ``det``, from the inverse. Where that will not do, the call is left to the Python."""
+    (a, *directions), (result,) = node.inputs, node.outputs
+    if directions or not _has_kernels(a):
+        raise Unsupported
+    batch = a.shape[:-2]
+    det = lowering.store(_determinants(lowering, a)[2], batch)
+    is_normal = compare("greater", apply("absolute", load(det)), literal(np.finfo(DOUBLE).tiny, DOUBLE))
+    is_sound = compare("logical_and", is_normal, compare("isfinite", load(det)))
+    fail_if_any(lowering, compare("logical_not", is_sound), batch)
+    inverse = _solution(lowering, a.shape, a)
+    scaled = apply("multiply", load(inverse.flip()), load(det.insert(len(batch), a.shape[-2:])))
+    lowering.define(result, cast(scaled, native(result.dtype)))
 
 
 def _cholesky(lowering: Lowering, node: Node) -> None:
@@ -154,13 +178,17 @@ def _solve_triangular(lowering: Lowering, node: Node) -> None:
 
 
 _RULES = {"solve": _solve, "inv": _solve, "det": _determinant, "slogdet": _determinant, "cholesky": _cholesky}
-_RULES["solve_triangular"] = _solve_triangular
+_RULES |= {"solve_triangular": _solve_triangular, "cofactor": _cofactor}
+
+
+def _has_kernels(a: Value) -> bool:
+    return a.shape[-1] <= _MAX_ORDER and MACHINE.has_fma
 
 
 def _linalg(lowering: Lowering, node: Node) -> None:
     if set(node.attrs) - {"lower"} or any(len(v.shape) < 2 or not prod(v.shape) for v in node.inputs):
         raise Unsupported
-    if node.op_type != "solve_triangular" and (node.inputs[0].shape[-1] > _MAX_ORDER or not MACHINE.has_fma):
+    if node.op_type in GUFUNCS and not _has_kernels(node.inputs[0]):
         by_lapack(lowering, node)
     else:
         _RULES[node.op_type](lowering, node)
