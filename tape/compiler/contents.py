@@ -22,7 +22,7 @@ from numpy._core.umath import _extobj_contextvar
 
 from tape.compiler.source import same_atom
 
-IMMUTABLE = (optree.PyTreeSpec, re.Pattern, np.finfo, np.iinfo)
+IMMUTABLE = (optree.PyTreeSpec, re.Pattern, np.finfo, np.iinfo, np.errstate)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 _CLOCKS = [

@@ -1,5 +1,6 @@
 """Watching a call, to learn what its Python reads from outside."""
 
+import pickle
 import sys
 import sysconfig
 from collections import defaultdict
@@ -7,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from tape.compiler.bytecode import LineReads, Path, Step, Use, reads_by_line
 from tape.compiler.source import is_atom
@@ -34,6 +37,9 @@ _FORBIDDEN = {
     "multiprocessing.pool": {"_check_running": _THREADS},
     "random": {"getrandbits": _ENTROPY},
 }
+_MAY_DRAW = ("scipy.", "pandas.")
+"""Libraries whose code draws from NumPy's global generator, on a path that no line of the user's shows."""
+_DRAWS = "it has a library draw random numbers", _ENTROPY[1]
 _unwatched_files: set[str] = set()
 
 
@@ -91,6 +97,7 @@ class Reads:
         self._seen: set[tuple[int, int]] = set()
         self._tracer = self._on_call
         self._importing = False
+        self._global_draws: Any = None  # the generator's state when such a library was first called
 
     def __enter__(self) -> None:
         self._previous = sys.gettrace()
@@ -101,6 +108,8 @@ class Reads:
             sys.settrace(self._previous)
         else:
             self.refuse("a debugger took over while it was being recorded", "Call it again without one.")
+        if self._global_draws and self._global_draws[0] != _global_generator():
+            self.refuse(*_DRAWS, self._global_draws[1])
         del self._tracer, self._previous
 
     def absorb(self, inner: "Reads") -> None:
@@ -121,7 +130,11 @@ class Reads:
         if self._importing or code.co_name == "_find_and_load":
             return None if self._importing else self._on_import(frame, event, argument)
         if not is_watched(module):
-            if module not in _FORBIDDEN:
+            if str(module).startswith(_MAY_DRAW):
+                self._global_draws = self._global_draws or (_global_generator(), _watched_line(frame))
+                if code.co_name == "rvs":  # a distribution may have a generator of its own
+                    self.refuse(*_DRAWS, _watched_line(frame))
+            elif module not in _FORBIDDEN:
                 if not code.co_filename.startswith("<"):
                     _unwatched_files.add(code.co_filename)
             elif code.co_name in _FORBIDDEN[module] and not _is_called_by_engine(frame):
@@ -210,6 +223,10 @@ class _FrameTracer:
         return self
 
 
+def _global_generator() -> bytes:
+    return pickle.dumps(np.random.get_state(legacy=False))
+
+
 def _needs_real(frame: FrameType, line: LineReads, roots: list[Any]) -> bool:
     """Whether a line could reject a stand-in, or tell it from the value that it stands for."""
     if str(frame.f_globals.get("__name__")).startswith("tape."):
@@ -268,5 +285,6 @@ def _is_called_by_engine(frame: FrameType) -> bool:
 
 
 def _watched_line(frame: FrameType) -> Line:
-    caller = _caller(frame)
-    return Line(caller.f_code.co_filename, caller.f_lineno)
+    while frame.f_back and not is_watched(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno)

@@ -115,6 +115,8 @@ class State(Walk):
             for attribute, member in getattr(value, "__dict__", {}).items():
                 if callable(member) and attribute in ("__wrapped__", "kernel", "pyfunc"):
                     self._use(self._fixed(member, subject), Use.WHOLE)
+                elif attribute in ("args", "kwds"):  # the parameters of a frozen distribution
+                    self._use(self._read(member, f"{name}.{attribute}", subject), Use.WHOLE)
         elif (content := contents.pickled(value)) is not None:
             source.require(
                 f"{source.constant(contents.pickled)}({name}) == {source.constant(content)}", subject

@@ -33,6 +33,7 @@ PARTS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",), classmethod: ("__func__",), property: ("fget", "fset"),
     slice: ("start", "stop", "step"),
 }  # fmt: skip
+_MIRRORED = ("tape.numpy._mirror", "original")  # a library's own function, which is taken not to change
 _LAYOUT = ("shape", "ndim", "size", "dtype")
 _RANKS = {Use.NONE: 0, Use.WHOLE: 1, Use.REFLECTED: 2}
 
@@ -188,6 +189,8 @@ class Walk(ABC):
             if not fixed:
                 source.require_same(name, function, subject)
             for variable, cell in cells:
+                if (module, variable) == _MIRRORED:
+                    continue
                 if _is_filled(cell) and (is_engine(module) or callable(cell.cell_contents)):
                     self._use(self._fixed(cell.cell_contents, variable), Use.WHOLE)
             return

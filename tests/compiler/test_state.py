@@ -15,9 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 
 import tape
 from tape.compiler import FallbackWarning
+from tape.scipy import stats
 from tests.compiler.support import assert_same, hits, warm
 
 X = np.arange(3.0)
@@ -279,6 +281,35 @@ def test_a_generator_that_only_decides_a_rare_branch():
     f = tape.function(lambda x: -x if rng.random() > 0.9 else x)
     with pytest.warns(FallbackWarning):
         assert [f(1.0) for _ in range(40)] == [-1.0 if twin.random() > 0.9 else 1.0 for _ in range(40)]
+
+
+SEEDED = stats.bernoulli(1e-9)
+SEEDED.random_state = 0
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda: stats.bernoulli.rvs(1e-9), lambda: SEEDED.rvs(), lambda: len(pd.Series([0, 0]).sample())],
+    ids=["distribution", "own generator", "pandas"],
+)
+def test_a_draw_inside_a_library_is_not_frozen_although_two_agree(draw):
+    compiled = tape.function(lambda x: x + draw())
+    with pytest.warns(FallbackWarning, match="test_state.py.*tape.random"):
+        compiled(np.ones(2))
+    compiled(np.ones(2))
+    assert compiled.compile_count == 0
+
+
+def test_a_frozen_distribution_is_state_and_the_global_generator_is_not():
+    centre, x = np.zeros(2), np.ones(2)
+    frozen = stats.norm(centre, 2)
+    compiled = tape.function(lambda x: frozen.logpdf(x) + stats.norm.cdf(x))
+    warm(compiled, x)
+    np.random.rand()
+    compiled(x)
+    assert hits(compiled) == 2
+    centre[:] = 3
+    assert_same(compiled(x), scipy.stats.norm.logpdf(x, 3, 2) + scipy.stats.norm.cdf(x))
 
 
 def test_clocks_iterators_and_threads_are_not_compiled():
