@@ -68,6 +68,8 @@ class Op:
         self.built_in = built_in
         # What runs on the data of tensors, and on plain arrays: the kernel, or a faster equal of it.
         self.eager = self.plain = kernel
+        # The same on tensors, in ops that native code has, where it would otherwise call the kernel.
+        self.formula: Callable[..., Array] | None = None
         # A twin whose eager kernel overwrites the first input; see `overwrite`.
         self.in_place: Op | None = None
         self.destroys = False

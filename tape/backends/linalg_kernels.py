@@ -54,6 +54,10 @@ def repeated(values: Any) -> Any:
         limit = _NOISE * sys.float_info.epsilon * max(-ordered[0], ordered[-1])
         if all(b - a > limit for a, b in itertools.pairwise(ordered)):
             return np.zeros(len(values), bool)
+    return repeated_by_pairs(values)
+
+
+def repeated_by_pairs(values: Any) -> Any:
     return (abs(values[..., None, :] - values[..., :, None]) <= noise(values)[..., None]).sum(axis=-1) > 1
 
 

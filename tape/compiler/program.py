@@ -11,6 +11,7 @@ from tape import placement
 from tape.backends.base import Executable
 from tape.backends.numpy_backend import CPU
 from tape.compiler.delivery import Delivery
+from tape.compiler.expansion import for_native_code
 from tape.compiler.inputs import Inputs
 from tape.compiler.passes import fingerprint, optimize
 from tape.compiler.recording import Obstacle, Recording
@@ -67,7 +68,7 @@ class Program:
 
     @cached_property
     def optimized(self) -> Graph:
-        return optimize(self.graph)
+        return (for_native_code if self.backend is CPU else optimize)(self.graph)
 
     @cached_property
     def _optimized_key(self) -> Any:

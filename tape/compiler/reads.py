@@ -131,13 +131,14 @@ class Reads:
             return None if self._importing else self._on_import(frame, event, argument)
         if not is_watched(module):
             if str(module).startswith(_MAY_DRAW):
-                self._global_draws = self._global_draws or (_global_generator(), _watched_line(frame))
+                if not self._global_draws and not _calling_module(frame).startswith("tape.ops"):
+                    self._global_draws = _global_generator(), _watched_line(frame)
                 if code.co_name == "rvs":  # a distribution may have a generator of its own
                     self.refuse(*_DRAWS, _watched_line(frame))
             elif module not in _FORBIDDEN:
                 if not code.co_filename.startswith("<"):
                     _unwatched_files.add(code.co_filename)
-            elif code.co_name in _FORBIDDEN[module] and not _is_called_by_engine(frame):
+            elif code.co_name in _FORBIDDEN[module] and not is_engine(_calling_module(frame)):
                 self.refuse(*_FORBIDDEN[module][code.co_name], _watched_line(frame))
             return None
         if id(code) not in self.codes:
@@ -271,17 +272,13 @@ def _came_from_an_op(traceback: Any) -> bool:
     return False
 
 
-def _caller(frame: Any) -> Any:
+def _calling_module(frame: Any) -> str:
+    """The nearest module up the stack that is not a library's."""
     while frame := frame.f_back:
-        module = frame.f_globals.get("__name__")
+        module = str(frame.f_globals.get("__name__"))
         if is_watched(module) or is_engine(module):
-            return frame
-    return None
-
-
-def _is_called_by_engine(frame: FrameType) -> bool:
-    caller = _caller(frame)
-    return caller is None or is_engine(caller.f_globals.get("__name__"))
+            return module
+    return "tape"
 
 
 def _watched_line(frame: FrameType) -> Line:

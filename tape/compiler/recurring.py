@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tape.compiler.builder import GraphBuilder
-from tape.compiler.passes import optimize
+from tape.compiler.expansion import for_native_code
 from tape.graph import Graph, Node, Value
 from tape.recording import replays
 from tape.recording.rehearsals import Run, Translator
@@ -33,7 +33,7 @@ class NativeGraph(GraphBuilder, Translator):
         """The graph as a function, unless it would be slower than NumPy."""
         from tape.backends.native import compile_graph  # LLVM loads on first use
 
-        graph = optimize(Graph(self.inputs, self.nodes, outputs))
+        graph = for_native_code(Graph(self.inputs, self.nodes, outputs))
         # BLAS's threads spin for a while after a product, and more threads than cores would halve the speed.
         threads = not (beside_blas and any(map(_wakes_blas, graph.nodes)))
         if self.has_branched or (not threads and _is_bound_by_products(graph)):

@@ -40,5 +40,14 @@ svdvals = matrix_op("svdvals", np.linalg.svdvals)
 
 # Which of the eigenvalues or singular values along the last axis equal another, to rounding.
 repeated = Op("repeated", linalg_kernels.repeated, core_dims=(1,), constant=True)
+repeated.formula = linalg_kernels.repeated_by_pairs
 # x itself, with a derivative of NaN where the condition holds. What is discarded later stays harmless.
 no_derivative = Op("no_derivative", lambda x, condition: x, Family.ELEMENTWISE, "x condition")
+
+
+def _pinv_by_svd(a: Any, rtol: float) -> Any:
+    u, s, vh = svd(a, full_matrices=False)
+    return np.conjugate((u * np.where(s > rtol * s[..., :1], 1 / s, 0)[..., None, :]) @ vh).mT
+
+
+pinv.formula = _pinv_by_svd

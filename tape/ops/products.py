@@ -21,13 +21,15 @@ def _can_divide(products: Any) -> bool:
 
 
 def _product_of_others(x: Any, total: Any, axis: int) -> Any:
-    if _can_divide(total):
-        return total / x
+    return total / x if _can_divide(total) else _from_both_sides(x, total, axis)
+
+
+def _from_both_sides(x: Any, total: Any, axis: int) -> Any:
     x = x.swapaxes(0, axis)
-    result = np.ones_like(x)
-    np.cumprod(x[:-1], 0, out=result[1:])
-    result[:-1] *= np.cumprod(x[:0:-1], 0)[::-1]
-    return result.swapaxes(0, axis)
+    before, after = (
+        np.cumprod(np.concatenate([np.ones((1, *x.shape[1:]), x.dtype), y[:-1]]), 0) for y in (x, x[::-1])
+    )
+    return (before * after[::-1]).swapaxes(0, axis)
 
 
 def _recurrence(factor: Any, term: Any, *weights: Any, axis: int) -> Any:
@@ -54,6 +56,7 @@ def _solve_by_pairs(factor: Any, total: Any) -> None:
 
 # total is the product of x along the axis, which it keeps.
 product_of_others = Op("product_of_others", _product_of_others, inputs="x total")
+product_of_others.formula = _from_both_sides
 # out[0] = term[0] and out[i + 1] = factor[i] * out[i] + term[i + 1], so factor is one shorter along the axis.
 # Any weights are a shortcut: they must obey weights[i] = factor[i] * weights[i + 1].
 recurrence = Op("recurrence", _recurrence, inputs="factor term *weights")

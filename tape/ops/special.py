@@ -92,14 +92,25 @@ def _trigamma(x: Any) -> Any:
     return sp.zeta(2.0, x) if x.size < 500 else trigamma_series(x)  # the series costs sixty calls
 
 
+def _cancels(a: Any, b: Any) -> Any:
+    return abs(b) < 1e-2 * a
+
+
+def _integral(slope: Any, a: Any, b: Any) -> Any:
+    """Of ``slope`` from ``a`` to a nearby ``a + b``, at Gauss's points."""
+    return b * sum(weight * slope(a + b * point) for point, weight in _GAUSS)
+
+
 def _psi_difference(a: Any, b: Any) -> Any:
-    result = np.asarray(sp.psi(a + b) - sp.psi(a))
-    close = abs(b) < 1e-2 * a
-    if close.any():  # the difference cancels, so integrate the derivative at Gauss's points
-        a, b = (np.broadcast_to(x, close.shape)[close] for x in (a, b))
-        result[close] = b * sum(weight * _trigamma(a + b * point) for point, weight in _GAUSS)
+    result, close = np.asarray(sp.psi(a + b) - sp.psi(a)), _cancels(a, b)
+    if close.any():
+        result[close] = _integral(_trigamma, *(np.broadcast_to(x, close.shape)[close] for x in (a, b)))
     return result[()]
 
 
 trigamma = Op("trigamma", _trigamma, Family.ELEMENTWISE)
 psi_difference = Op("psi_difference", _psi_difference, Family.ELEMENTWISE, "a b")  # psi(a + b) - psi(a)
+trigamma.formula = reflected_trigamma
+psi_difference.formula = lambda a, b: np.where(
+    _cancels(a, b), _integral(trigamma_series, a, b), sp.psi(a + b) - sp.psi(a)
+)

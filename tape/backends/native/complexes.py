@@ -116,7 +116,7 @@ class _Splitter:
             self.nodes.append(Node(node.op_type, node.kernel, inputs, outputs, node.attrs))
             return
 
-        def kernel(*arrays: Any) -> Any:
+        def kernel(*arrays: Any, **_: Any) -> Any:
             given = [
                 np.ascontiguousarray(x).view(native(v.dtype))[..., 0] if is_complex(v) else x
                 for x, v in zip(arrays, node.inputs)
@@ -124,7 +124,7 @@ class _Splitter:
             results = [_as_real(result) for result in run_kernel(node, given)]
             return results[0] if len(results) == 1 else results
 
-        self.nodes.append(HostNode(node.op_type, kernel, inputs, outputs))
+        self.nodes.append(HostNode(node.op_type, kernel, inputs, outputs, node.attrs))
 
     def _formula(self, node: Node) -> Pair | Value | None:
         name, (result,) = node.op_type, node.outputs
@@ -143,6 +143,11 @@ class _Splitter:
             if result.dtype == _BOOL:
                 return self("logical_or", self.cast(re, _BOOL), self.cast(im, _BOOL))
             return (re, im) if is_complex(result) else self.cast(im if name == "imag" else re, result.dtype)
+        if name == "complex":
+            re, im = (self.parts(value, dtype)[0] for value in node.inputs)
+            return self.add("broadcast_to", [re], result.shape, dtype), self.add(
+                "broadcast_to", [im], result.shape, dtype
+            )
         if name == "where" and not is_complex(node.inputs[0]):
             mask, x, y = (
                 self.cast(self.whole(node.inputs[0]), _BOOL),
@@ -191,14 +196,6 @@ def _divide(op: _Splitter, a: Value, b: Value, c: Value, d: Value) -> Pair:
     return op("multiply", re, scale), op("multiply", op("where", swap, op("negative", im), im), scale)
 
 
-def _absolute(op: _Splitter, a: Value, b: Value) -> Value:
-    a, b = op("absolute", a), op("absolute", b)
-    large = op("maximum", a, b)
-    ratio = op("where", op("equal", large, 0), 0, op("divide", op("minimum", a, b), large))
-    size = op("multiply", large, op("sqrt", op("add", op("square", ratio), 1)))
-    return op("where", op("logical_or", op("isinf", a), op("isinf", b)), np.inf, size)
-
-
 def _exp(op: _Splitter, a: Value, b: Value) -> Pair:
     """The modulus is applied in halves, since it may overflow where the parts do not."""
     root, is_real = op("exp", op("multiply", a, 0.5)), op("equal", b, 0)
@@ -209,7 +206,7 @@ def _exp(op: _Splitter, a: Value, b: Value) -> Pair:
 
 
 def _sign(op: _Splitter, a: Value, b: Value) -> Pair:
-    size, wild = _absolute(op, a, b), (op("isinf", a), op("isinf", b))
+    size, wild = op("hypot", a, b), (op("isinf", a), op("isinf", b))
     re, im = (
         op("where", op("isinf", size), op("where", own, op("where", other, np.nan, op("sign", x)), 0), ratio)
         for x, own, other in ((a, *wild), (b, *wild[::-1]))
@@ -221,7 +218,7 @@ def _sign(op: _Splitter, a: Value, b: Value) -> Pair:
 _FORMULAS: dict[str, Callable[..., Pair | Value]] = {
     "multiply": _multiply,
     "divide": _divide,
-    "absolute": _absolute,
+    "absolute": lambda op, a, b: op("hypot", a, b),
     "exp": _exp,
     "sign": _sign,
     "square": lambda op, a, b: _multiply(op, a, b, a, b),

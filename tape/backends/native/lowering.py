@@ -23,7 +23,7 @@ class Unsupported(Exception):
 
 
 class HostNode(Node):
-    """A node that runs on the host, whatever its op type."""
+    """A node whose complex operands are interleaved. Unless it is a Fourier transform, it runs on the host."""
 
 
 def is_emitted(dtype: DType) -> bool:

@@ -64,7 +64,7 @@ class Expr:
 
 
 _COSTS = {"load": 0, "literal": 0, "position": 0, "divide": 8, "sqrt": 14, "gather": 6, "ufunc": 60}
-_COSTS |= dict.fromkeys(("exp", "expm1", "floor_divide", "remainder"), 24)
+_COSTS |= dict.fromkeys(("exp", "expm1", "hypot", "floor_divide", "remainder"), 24)
 _COSTS |= dict.fromkeys(("log", "log1p", "tanh", "tanh_slope", "expit", "sin", "cos"), 36)
 _COSTS |= dict.fromkeys(("logaddexp", "erf", "erfc", "ndtr"), 64)
 _COSTS |= {"gammaln": 110, "psi": 110}

@@ -44,6 +44,13 @@ def _sign(a: Register) -> Register:
     return (a > 0).select(1, (a < 0).select(-1, a.equals(0).select(0, a)))
 
 
+def _hypot(a: Register, b: Register) -> Register:
+    a, b = abs(a), abs(b)
+    large, small = (a > b).select(a, b), (a > b).select(b, a)
+    ratio = (large + small).equals(0).select(0, small / large)
+    return (a.equals(inf) | b.equals(inf)).select(inf, large * (ratio * ratio + 1).intrinsic("sqrt"))
+
+
 def _shift(instruction: str, a: Register, count: Register) -> Register:
     """A count beyond the width shifts every bit out."""
     fits = count.compare("", "ult", a.bits)
@@ -145,6 +152,7 @@ _FLOATS: dict[str, Formula] = {
     "minimum": _extreme(operator.lt),
     "absolute": abs,
     "sign": _sign,
+    "hypot": _hypot,
     "isinf": lambda a: abs(a).equals(inf),
     "isfinite": lambda a: abs(a) < inf,
     "signbit": lambda a: a.convert("bitcast", f"i{a.bits}") < 0,

@@ -41,15 +41,17 @@ def call_inner_loop(
 
 @dataclass(frozen=True)
 class CallLoop:
-    """Runs a gufunc's inner loop on the operands."""
+    """Runs a gufunc's inner loop on the operands, which move by ``task_bytes`` with each task."""
 
     loop: InnerLoop
     lengths: tuple[int, ...]
     strides: tuple[int, ...]
+    task_bytes: tuple[int, ...] = ()
 
     def emit(self, f: Function) -> None:
         """Write the function."""
         places = [operand(f, index) for index in range(len(self.loop.dtypes))]
+        places = [place.at(f.parameters[2] * step) for place, step in zip(places, self.task_bytes)] or places
         f.leave(call_inner_loop(f, self.loop, places, self.lengths, self.strides))
 
 

@@ -5,7 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from tape.backends.native.lowering import HostNode, Lowering, Unsupported, is_emitted
-from tape.backends.native.rules import elementwise, host, indexing, linalg, matmul, reductions, shapes
+from tape.backends.native.rules import (
+    elementwise,
+    fourier,
+    gufuncs,
+    host,
+    indexing,
+    linalg,
+    matmul,
+    reductions,
+    shapes,
+)
 from tape.graph import Node
 
 Rule = Callable[[Lowering, Node], None]
@@ -15,6 +25,8 @@ _EMITTED_DTYPES: dict[str, Rule] = {
     **elementwise.RULES,
     **reductions.RULES,
     **linalg.RULES,
+    **gufuncs.RULES,
+    **fourier.RULES,
     "concatenate": shapes.join,
     "stack": shapes.join,
     "setitem": indexing.update,
@@ -30,7 +42,7 @@ def _add(lowering: Lowering, node: Node) -> None:
 
 
 def _find_rule(node: Node) -> Rule:
-    if isinstance(node, HostNode):
+    if isinstance(node, HostNode) and node.op_type not in fourier.RULES:
         raise Unsupported
     if node.op_type in _ANY_DTYPE:
         return _ANY_DTYPE[node.op_type]

@@ -1,4 +1,4 @@
-"""Very large matrices go to BLAS and LAPACK, through the inner loops of NumPy's gufuncs."""
+"""Decompositions and very large matrices go to BLAS and LAPACK, through the inner loops of NumPy's gufuncs."""
 
 from collections.abc import Sequence
 from math import prod
@@ -10,11 +10,18 @@ from tape.backends.native.emit.control import CallLoop
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.numpy_loops import find_loop
 from tape.backends.native.rules.host import fail_if_any
-from tape.backends.native.steps import Call, cast, compare, load
+from tape.backends.native.steps import Call, apply, cast, compare, literal, load, position
 from tape.backends.native.views import Shape, View, allocate
-from tape.graph import Node
+from tape.graph import Node, Value
 
-GUFUNCS = {"solve": "solve", "inv": "inv", "det": "det", "slogdet": "slogdet", "cholesky": "cholesky_lo"}
+GUFUNCS: dict[str, str | dict[object, str]] = {
+    **{name: name for name in ("solve", "inv", "det", "slogdet")},
+    **{name: {"L": f"{name}_lo", "U": f"{name}_up"} for name in ("eigh", "eigvalsh")},
+    "cholesky": "cholesky_lo",
+    "svd": {True: "svd_f", False: "svd_s"},
+    "svdvals": "svd",
+}
+"""The gufunc of each op, or of each value of the op's one attribute."""
 DOUBLE = np.dtype(np.float64)
 
 
@@ -25,10 +32,12 @@ def call_gufunc(
     writes: list[View],
     batch: Shape,
     core: Sequence[int],
+    overwrites: bool = False,
 ) -> None:
     """Run a gufunc's loop over operands that all start with the ``batch`` axes.
 
-    ``core`` gives the lengths that the signature names, in order of first appearance.
+    ``core`` gives the lengths that the signature names, in order of first appearance. With ``overwrites``
+    the loop also writes to its first operand, which must be in C order.
     """
     loop = find_loop(gufunc, tuple(view.buffer.dtype for view in reads + writes))
     if loop is None:
@@ -45,24 +54,60 @@ def call_gufunc(
     ordered = [each[0] for each in strides] + [stride for each in strides for stride in each[1:]]
     routine = CallLoop(loop, (prod(batch), *core), tuple(ordered))
     work = 1000 + reads[0].size * max(core)
-    lowering.steps.append(Call(routine, flat[: len(reads)], flat[len(reads) :], work, can_fail=True))
+    written = flat[len(reads) :] + flat[:overwrites]
+    lowering.steps.append(Call(routine, flat[: len(reads)], written, work, can_fail=True))
+    reads[0].buffer.version += overwrites
+
+
+def _in_double(lowering: Lowering, value: Value, batch: Shape) -> View:
+    """A copy for LAPACK. As in ``np.linalg``, every dtype is computed in float64."""
+    shape = batch + value.shape[-2:]
+    return lowering.store(cast(lowering.read(value, shape), DOUBLE), shape, range(len(shape)))
+
+
+def deliver(lowering: Lowering, result: Value, view: View) -> None:
+    """Define a result by a view that may have more precision."""
+    if view.buffer.dtype == result.dtype:
+        lowering.bind(result, view)
+    else:
+        lowering.define(result, cast(load(view), native(result.dtype)))
 
 
 def by_lapack(lowering: Lowering, node: Node) -> None:
     """Lower a function of ``np.linalg`` to its own loop."""
+    if any(0 in value.shape for value in node.inputs):
+        raise Unsupported
     batch = np.broadcast_shapes(*(value.shape[:-2] for value in node.inputs))
-    reads = []
-    for value in node.inputs:  # As in np.linalg, every dtype is computed in float64.
-        shape = batch + value.shape[-2:]
-        reads.append(lowering.store(cast(lowering.read(value, shape), DOUBLE), shape, range(len(shape))))
+    reads = [_in_double(lowering, value, batch) for value in node.inputs]
     writes = [allocate(value.shape, DOUBLE) for value in node.outputs]
     core = [value.shape[-1] for value in node.inputs]
-    call_gufunc(lowering, getattr(_umath_linalg, GUFUNCS[node.op_type]), reads, writes, batch, core)
+    if node.op_type.startswith("svd"):
+        core = [*reads[0].shape[-2:], min(reads[0].shape[-2:])]
+    name = GUFUNCS[node.op_type]
+    gufunc = getattr(_umath_linalg, name if isinstance(name, str) else name[next(iter(node.attrs.values()))])
+    call_gufunc(lowering, gufunc, reads, writes, batch, core)
     if node.op_type not in ("det", "slogdet"):  # The loop reports a failure by filling its result with NaN.
         corners = writes[0].pick(range(len(batch)))
         fail_if_any(lowering, compare("isnan", load(corners)), batch)
     for value, view in zip(node.outputs, writes):
-        if value.dtype == DOUBLE:
-            lowering.bind(value, view)
-        else:
-            lowering.define(value, cast(load(view), native(value.dtype)))
+        deliver(lowering, value, view)
+
+
+def _qr(lowering: Lowering, node: Node) -> None:
+    (a,), (q, r) = node.inputs, node.outputs
+    if 0 in a.shape:
+        raise Unsupported
+    batch, (rows, columns), axis = a.shape[:-2], a.shape[-2:], len(a.shape) - 2
+    core = [rows, columns, min(rows, columns)]
+    packed, scales = _in_double(lowering, a, batch), allocate((*batch, core[2]), DOUBLE)
+    call_gufunc(lowering, _umath_linalg.qr_r_raw, [packed], [scales], batch, core, overwrites=True)
+    basis = allocate(q.shape, DOUBLE)
+    gufunc = _umath_linalg.qr_reduced if q.shape[-1] == core[2] else _umath_linalg.qr_complete
+    call_gufunc(lowering, gufunc, [packed, scales], [basis], batch, core)
+    deliver(lowering, q, basis)
+    is_below = compare("greater", position(r.shape, axis), position(r.shape, axis + 1))
+    upper = apply("where", is_below, literal(0, DOUBLE), load(packed.narrow(axis, 0, r.shape[-2])))
+    lowering.define(r, cast(upper, native(r.dtype)))
+
+
+RULES = dict.fromkeys(("eigh", "eigvalsh", "svd", "svdvals"), by_lapack) | {"qr": _qr}

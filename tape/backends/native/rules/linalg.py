@@ -8,7 +8,7 @@ import numpy as np
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.matrices import factor_call, substitution_call
-from tape.backends.native.rules.gufuncs import DOUBLE, GUFUNCS, by_lapack
+from tape.backends.native.rules.gufuncs import DOUBLE, GUFUNCS, by_lapack, deliver
 from tape.backends.native.rules.host import fail_if_any
 from tape.backends.native.rules.matmul import with_contiguous_rows
 from tape.backends.native.rules.reductions import reduced
@@ -78,13 +78,6 @@ def _substitute(lowering: Lowering, a: View, b: View, lower: bool, is_unit: bool
     return x
 
 
-def _deliver(lowering: Lowering, result: Value, view: View) -> None:
-    if view.buffer.dtype == result.dtype:
-        lowering.bind(result, view)
-    else:
-        lowering.define(result, cast(load(view), native(result.dtype)))
-
-
 def _solution(lowering: Lowering, shape: Shape, a: Value, b: Value | None = None) -> View:
     """The ``x`` of ``a @ x == b``, where ``b`` is by default the identity."""
     axis = len(shape) - 2
@@ -115,7 +108,7 @@ def _solution(lowering: Lowering, shape: Shape, a: Value, b: Value | None = None
 
 def _solve(lowering: Lowering, node: Node) -> None:
     (result,) = node.outputs
-    _deliver(lowering, result, _solution(lowering, result.shape, *node.inputs))
+    deliver(lowering, result, _solution(lowering, result.shape, *node.inputs))
 
 
 def _determinants(lowering: Lowering, a: Value) -> tuple[Expr, Expr, Expr]:
