@@ -201,3 +201,14 @@ def test_an_unrolled_program_reuses_its_loops():
         x = b("add", b("multiply", b("matmul", w, b("tanh", x)), 0.001 * step), x)
     b.check(x, ulps=1000)
     assert len({call.routine for call in build_program(b.graph(x))[0].calls}) < 10
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("count", [2, 3, 8, 1000])
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+def test_searchsorted(side, count, dtype):
+    b, table = Builder(), np.sort(rng.integers(0, count, count)).astype(dtype)
+    wanted = np.r_[np.arange(-1, count + 1, 0.5), np.nan, np.inf].reshape(2, -1)
+    a = b.input(table)
+    found = [b("searchsorted", a, b.input(v), side=side) for v in (wanted, table[1], table[:0])]
+    assert b.check(*found).run(np.arange(count, 0, -1).astype(dtype), wanted, table[1], table[:0]) is None

@@ -14,6 +14,7 @@ from tape.backends.native.rules import (
     linalg,
     matmul,
     reductions,
+    searching,
     shapes,
 )
 from tape.graph import Node
@@ -31,6 +32,7 @@ _EMITTED_DTYPES: dict[str, Rule] = {
     "stack": shapes.join,
     "setitem": indexing.update,
     "add_at": indexing.update,
+    "searchsorted": searching.searchsorted,
     "matmul": matmul.matmul,
     "convolve": matmul.convolve,
 }

@@ -15,6 +15,7 @@ from tape.graph import Node
 
 _CHEAPER_BY_A_LITERAL = ("left_shift", "right_shift", "floor_divide", "remainder")
 _MAX_MULTIPLIED_POWER = 8
+_EXACT_DIVISORS = {2.0**n for n in range(1, 11)}
 
 
 @lru_cache(maxsize=4096)
@@ -45,6 +46,8 @@ def ufunc(lowering: Lowering, node: Node) -> None:
             fail_if_any(lowering, compare("less", args[1], zero), shape)
             args[1] = apply("maximum", args[1], zero)
     if inlined:
+        if function is np.divide and last in _EXACT_DIVISORS:
+            name, args[1] = "multiply", literal(1 / last, dtypes[1])
         if last is not None and name in _CHEAPER_BY_A_LITERAL:
             args[1] = literal(last, dtypes[1])
         lowering.define(node.outputs[0], _simplified(name, dtypes[-1], args))
