@@ -41,6 +41,17 @@ def shared(ufunc: np.ufunc) -> Callable[..., Any]:
     return kernel
 
 
+def shared_in_double(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    """``shared`` for a function of one argument that NumPy vectorises in float32 only."""
+
+    def kernel(x: Any) -> Any:
+        if x.size >= SHARE and x.dtype.char == "d" and x.flags.c_contiguous:
+            return _in_parts(ufunc, (x,), min(thread_count(), 2 * x.size // SHARE))
+        return ufunc(x)
+
+    return kernel
+
+
 def _in_parts(ufunc: np.ufunc, inputs: tuple[Any, ...], count: int) -> Any:
     shape = np.broadcast_shapes(*map(np.shape, inputs))
     axis = (slice(None),) * int(np.argmax(shape))

@@ -16,6 +16,7 @@ from tape.context import differentiating, local
 from tape.graph import Node, Value
 from tape.recording import replays
 from tape.recording.private_tape import PrivateTape
+from tape.recording.rehearsals import inverse, memory_order
 from tape.recording.trace import Trace
 from tape.tensors import Array, Tensor, next_key, wrap
 
@@ -29,49 +30,63 @@ class _Spliced:
     """One signature of a formula. A call fills a pool with constants, inputs, outputs and views of those."""
 
     def __init__(self, formula: Formula, data: Sequence[Any], tracked: Sequence[Any], options: Any) -> None:
-        builder = NativeGraph()
-        given: list[Any] = [x if x is None else builder.add_input(wrap(x)) for x in data]
-        with local.context.only((builder,)), PrivateTape([x for x, node in zip(given, tracked) if node]) as t:
-            result = formula(*given, **options)
+        builder = self.builder = NativeGraph()
+        self.orders = [memory_order(x) for x in data if x is not None]
+        with local.context.only((builder,)):
+            given: list[Any] = [x if x is None else builder.add_array(x, memory_order(x)) for x in data]
+            first_node = len(builder.nodes)
+            with PrivateTape([x for x, node in zip(given, tracked) if node]) as t:
+                result = formula(*given, **options)
         trace = t.request.trace
         self.pool: list[Any] = [None] * len(builder.inputs)
-        self.places = {value: place for place, value in enumerate(builder.inputs)}
-        self.producers = {node.outputs[0]: node for node in builder.nodes}
+        self.places = {builder.value_of(x): i for i, x in enumerate(x for x in given if x is not None)}
+        self.producers = {node.outputs[0]: node for node in builder.nodes[first_node:]}
         self.outputs: list[Value] = []
+        self.output_places: list[tuple[int, tuple[int, ...]]] = []  # and the transposition of each
         self.views: list[tuple[int, Node, int]] = []
         self.kept_inputs: set[int] = set()
-        self.result = self._place(builder.value_of(result), as_view=False)
+        self.result = self._output(builder.value_of(result), result._data)
         self.result_node = trace.nodes.get(result._key, 0)
         first = len(trace.leaves) + 1
         self.entries = [
-            (entry, saved and self._recipe(entry[0], saved, builder))
+            (entry, saved and self._recipe(entry[0], saved))
             for entry, saved in zip(trace.entries[first:], trace.saved[first:])
         ]
-        self.output_places = [self.places[value] for value in self.outputs]
         self.run = builder.compile(self.outputs)
         self.has_products = any(node.op_type == "matmul" for node in builder.nodes)
-        del self.places, self.producers
+        del self.places, self.producers, self.builder
 
-    def _recipe(self, plan: Any, saved: list[Any], builder: NativeGraph) -> list[int]:
+    def _recipe(self, plan: Any, saved: list[Any]) -> list[int]:
         count = len(plan.kept)
-        known = [builder.values.get(key) for key in saved[count : 2 * count]]
+        known = [self.builder.values.get(key) for key in saved[count : 2 * count]]
         items = [*zip(saved[:count], known), *((shapes, None) for shapes in saved[2 * count :])]
-        return [self._add(item) if value is None else self._place(value) for item, value in items]
+        return [self._add(item) if value is None else self._place(value, item) for item, value in items]
 
     def _add(self, item: Any = None) -> int:
         self.pool.append(item)
         return len(self.pool) - 1
 
-    def _place(self, value: Value, as_view: bool = True) -> int:
+    def _output(self, value: Value, sample: Any) -> int:
+        """Have native code deliver a value, laid out as NumPy laid out ``sample``."""
+        place = self.places[value] = self._add()
+        if order := () if sample is None else memory_order(sample):
+            moved = Value(tuple(value.shape[axis] for axis in order), value.dtype)
+            self.builder.nodes.append(
+                Node("transpose", ops.transpose.kernel, (value,), (moved,), {"axes": order})
+            )
+            value = moved
+        self.outputs.append(value)
+        self.output_places.append((place, inverse(order)))
+        return place
+
+    def _place(self, value: Value, sample: Any = None) -> int:
         if value not in self.places:
             node = self.producers.get(value)
-            if as_view and node is not None and self._is_view(node):
-                source = self._place(node.inputs[0])
-                self.views.append((self._add(), node, source))
-            else:
-                self.outputs.append(value)
-                self._add()
-            self.places[value] = len(self.pool) - 1
+            if node is None or not self._is_view(node):
+                return self._output(value, sample)
+            source = self._place(node.inputs[0])
+            self.places[value] = self._add()
+            self.views.append((self.places[value], node, source))
         elif value not in self.producers and value.constant is None:
             self.kept_inputs.add(self.places[value])
         return self.places[value]
@@ -83,12 +98,12 @@ class _Spliced:
         return node.kernel is ops.transpose.kernel or (node.kernel is ops.reshape.kernel and not is_reordered)
 
     def __call__(self, arrays: list[Array], data: list[Any], trace: Trace | None, parents: list[int]) -> Any:
-        outputs = self.run and self.run(data)
+        outputs = self.run and self.run([x.transpose(o) if o else x for x, o in zip(data, self.orders)])
         if outputs is None:
             return None
         pool = self.pool.copy()
-        for place, output in zip(self.output_places, outputs):
-            pool[place] = output if output.ndim else output[()]
+        for (place, order), output in zip(self.output_places, outputs):
+            pool[place] = output.transpose(order) if order else output if output.ndim else output[()]
         result = wrap(pool[self.result])
         if trace is not None and self.result_node:
             for place in self.kept_inputs:
@@ -130,7 +145,7 @@ def run_composite(formula: Formula, arrays: Sequence[Array], options: dict[str, 
     ):
         return formula(*arrays, **options)
     parents = [0 if trace is None else recorders[0].node_of(x) for x in arrays]  # type: ignore[attr-defined]
-    specs = [x if x is None else (x.shape, x.dtype, node > 0) for x, node in zip(data, parents)]
+    specs = [x if x is None else (x.shape, x.strides, x.dtype, node > 0) for x, node in zip(data, parents)]
     key = (formula, *specs, *options.items())
     signature = _signatures.get(key)
     if signature is None:

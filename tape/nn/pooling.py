@@ -8,6 +8,7 @@ import numpy as np
 
 from tape import ops
 from tape.compositions import composite
+from tape.dispatch import Op
 from tape.errors import TapeValueError
 from tape.nn._windows import Axis, Sizes, axes_of, batch_last, padded, windows
 from tape.tensors import Array, is_inexact
@@ -40,14 +41,23 @@ def _max_pool(
     return back(_largest(x, axes=tuple(axes), lowest=lowest))
 
 
+def _over_windows(reduction: Op, x: Array, axes: Sequence[Axis]) -> Array:
+    if any(axis.count * axis.size != axis.padded or axis.stride != axis.size for axis in axes):
+        return reduction(windows(x, axes, 0), axis=(0,), keepdims=False)
+    # Windows that tile the input are a reshaping of it.
+    lengths = [n for axis in axes for n in (axis.count, axis.size)]
+    tiled = ops.reshape(x, shape=(len(x), *lengths, x.shape[-1]))
+    return reduction(tiled, axis=tuple(range(2, tiled.ndim, 2)), keepdims=False)
+
+
 @composite
 def _largest(x: Array, axes: Sequence[Axis], lowest: Any) -> Array:
-    return ops.max(windows(padded(x, axes, lowest), axes, 0), axis=(0,), keepdims=False)
+    return _over_windows(ops.max, padded(x, axes, lowest), axes)
 
 
 @composite
 def _total(x: Array, axes: Sequence[Axis]) -> Array:
-    return ops.sum(windows(padded(x, axes, 0), axes, 0), axis=(0,), keepdims=False)
+    return _over_windows(ops.sum, padded(x, axes, 0), axes)
 
 
 def _avg_pool(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import eager_kernels, numpy_kernels
+from tape.backends import cores, eager_kernels, numpy_kernels
 from tape.dispatch import Family, Op
 
 UFUNCS: dict[np.ufunc, Op] = {}
@@ -40,6 +40,7 @@ UFUNCS[np.subtract].eager = operator.sub
 UFUNCS[np.multiply].eager = operator.mul
 UFUNCS[np.divide].eager = operator.truediv
 UFUNCS[np.negative].eager = operator.neg
+UFUNCS[np.sin].eager, UFUNCS[np.cos].eager = map(cores.shared_in_double, (np.sin, np.cos))
 UFUNCS[np.hypot].eager = eager_kernels.hypot
 UFUNCS[np.logaddexp].eager = eager_kernels.logaddexp
 

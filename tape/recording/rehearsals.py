@@ -18,6 +18,16 @@ from tape.tensors import Array, Tensor, wrap
 Run = Callable[[list[Any]], Sequence[Any] | None]
 
 
+def memory_order(array: Any) -> tuple[int, ...]:
+    """The transposition, if any, that puts an array in C order. Native code takes that without a copy."""
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+    return order if not array.flags.c_contiguous and array.transpose(order).flags.c_contiguous else ()
+
+
+def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(np.argsort(order).tolist())
+
+
 class Translator(Recorder):
     """Turns the ops that it sees into a function of arrays."""
 
@@ -30,6 +40,13 @@ class Translator(Recorder):
     def add_input(self, tensor: Tensor) -> Tensor:
         """Make ``tensor`` the function's next input, and return it."""
         raise NotImplementedError
+
+    def add_array(self, array: Any, order: tuple[int, ...]) -> Tensor:
+        """A tensor for the next input. With an ``order``, the function takes the array transposed by it."""
+        if not order:
+            return self.add_input(wrap(array))
+        in_order = self.add_input(wrap(array.transpose(order)))
+        return ops.transpose(in_order, axes=inverse(order))  # type: ignore[no-any-return]
 
     def finish(self, outputs: Sequence[Array]) -> Run | None:
         """The function, unless the translation is no use."""
@@ -106,14 +123,9 @@ class _Inputs:
         if check:
             self.require(f"{place}.shape", value.shape)
             self.require(f"{place}.dtype", value.dtype)
-        order: Any = sorted(range(value.ndim), key=lambda axis: -value.strides[axis])
-        if value.flags.c_contiguous or not value.transpose(order).flags.c_contiguous:
-            self.places.append(place)
-            return self.translator.add_input(wrap(value))
-        # A transposed array enters in the order of its memory, which saves native code a copy.
-        self.places.append(f"{place}.transpose({order})")
-        in_order = self.translator.add_input(wrap(value.transpose(order)))
-        return ops.transpose(in_order, axes=tuple(np.argsort(order).tolist()))
+        order = memory_order(value)
+        self.places.append(f"{place}.transpose({order})" if order else place)
+        return self.translator.add_array(value, order)
 
     def shadow(self, trace: Trace) -> Trace:
         """``trace`` with an input in place of each saved array."""
