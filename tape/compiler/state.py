@@ -17,6 +17,11 @@ from tape.compiler.reads import is_engine, is_watched
 from tape.compiler.source import Leaf, is_atom
 from tape.compiler.walk import CONTAINERS, PARTS, Walk, is_bound_builtin, is_users, item_setter
 
+# SciPy's univariate ones. Pickling one would take in the global generator, which it reads only to draw.
+_DISTRIBUTIONS = {
+    f"scipy.stats._{name}" for name in ("continuous_distns", "discrete_distns", "distn_infrastructure")
+}
+
 
 class State(Walk):
     """All the state that one call read."""
@@ -102,7 +107,7 @@ class State(Walk):
     def _opaque(self, leaf: Leaf) -> None:
         """An object of a library's, whose code is not followed."""
         value, name, subject = leaf
-        source = self.source
+        source, module = self.source, type(value).__module__
         if contents.is_output(value) or isinstance(value, (np.memmap, *contents.IMMUTABLE)):
             return
         if isinstance(value, contents.GENERATORS):
@@ -111,7 +116,9 @@ class State(Walk):
             self.reads.refuse(f"it takes items from {subject}", "Pass the item as an argument.", self._line)
         elif isinstance(value, weakref.ref):
             self._use(self._read(value(), f"{name}()", subject), Use.WHOLE)
-        elif is_engine(type(value).__module__) or (callable(value) and hasattr(value, "__name__")):
+        elif (
+            is_engine(module) or module in _DISTRIBUTIONS or (callable(value) and hasattr(value, "__name__"))
+        ):
             for attribute, member in getattr(value, "__dict__", {}).items():
                 if callable(member) and attribute in ("__wrapped__", "kernel", "pyfunc"):
                     self._use(self._fixed(member, subject), Use.WHOLE)

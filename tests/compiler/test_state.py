@@ -300,10 +300,11 @@ def test_a_draw_inside_a_library_is_not_frozen_although_two_agree(draw):
     assert compiled.compile_count == 0
 
 
-def test_a_frozen_distribution_is_state_and_the_global_generator_is_not():
+@pytest.mark.parametrize("library", [stats, scipy.stats])
+def test_a_frozen_distribution_is_state_and_the_global_generator_is_not(library):
     centre, x = np.zeros(2), np.ones(2)
-    frozen = stats.norm(centre, 2)
-    compiled = tape.function(lambda x: frozen.logpdf(x) + stats.norm.cdf(x))
+    frozen = library.norm(centre, 2)
+    compiled = tape.function(lambda x: frozen.logpdf(1) + library.norm.cdf(1) * x)
     warm(compiled, x)
     np.random.rand()
     compiled(x)
