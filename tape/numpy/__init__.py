@@ -20,7 +20,8 @@ globals().update(_namespace.members())
 
 
 def __getattr__(name: str) -> Any:
-    return _importlib.import_module(f"{__name__}.random") if name == "random" else getattr(_numpy, name)
+    is_own = name in ("polynomial", "random")
+    return _importlib.import_module(f"{__name__}.{name}") if is_own else getattr(_numpy, name)
 
 
 def __dir__() -> list[str]:
