@@ -43,7 +43,7 @@ class Inputs:
             if isinstance(tensor, Variable):
                 source.require(f"{name}.trainable is {bool(tensor.trainable)}", subject)
             elif not tensor.shape:  # `+=` rebinds a scalar, but writes to a 0-d array
-                source.require_type(f"{name}._data", type(found.data), subject)
+                source.require_type(f"{name}._data", found.kind, subject)
 
     def _name_the_rest(self) -> list[Input]:
         """The remaining inputs are second handles to named ones, or were reached through Tape's own objects."""
@@ -57,15 +57,15 @@ class Inputs:
         return [found for found in inputs if found.name]
 
     def _choose_backend(self, inputs: Sequence[Input]) -> Any:
-        backends = self.recording.backends | {x.data.backend for x in inputs if isinstance(x.data, Placed)}
+        backends = self.recording.backends | {x.backend for x in inputs if x.backend is not None}
         if len(backends) > 1:
             self.recording.refuse("it computes on several devices", "Compile one function for each device.")
         return backends.pop() if backends else CPU
 
     def _operand(self, found: Input) -> str:
         source, name = self.source, found.name
-        if isinstance(found.data, Placed):
-            source.require(f"{name}._data.backend is {source.constant(found.data.backend)}", "a device")
+        if found.backend is not None:
+            source.require(f"{name}._data.backend is {source.constant(found.backend)}", "a device")
         elif found.array is None and self.backend is not CPU:
             source.require(f"type({name}._data) is not {source.constant(Placed)}", "a device")
         if found.array is None:

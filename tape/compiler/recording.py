@@ -49,7 +49,8 @@ class Input:
 
     tensor: Tensor
     key: int
-    data: Any  # holding it also keeps writes from reusing its memory
+    kind: type  # of its data
+    backend: Any  # if that is on a device
     value: Value
     name: str = ""  # the local of generated code that holds the tensor, array or number
     array: Any = None  # the caller's own array or NumPy scalar, if the tensor stands in for one
@@ -102,7 +103,8 @@ class Recording(GraphBuilder):
     def _add_input(self, tensor: Tensor, name: str = "", array: Any = None) -> Input:
         value = self.values.get(tensor._key) or Value(tensor.shape, tensor.dtype)
         self.values[tensor._key] = value
-        self.inputs[id(tensor)] = found = Input(tensor, tensor._key, tensor._data, value, name, array)
+        kind, backend = type(tensor._data), getattr(tensor._data, "backend", None)
+        self.inputs[id(tensor)] = found = Input(tensor, tensor._key, kind, backend, value, name, array)
         return found
 
     def meet(self, tensor: Tensor) -> Input:
