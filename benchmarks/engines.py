@@ -185,7 +185,7 @@ class Autograd(Engine):
 
 
 class TensorFlow(Engine):
-    library = "tensorflow"
+    library = special_module = "tensorflow"
 
     def set_up(self) -> None:
         tf = self.module
@@ -203,6 +203,9 @@ class TensorFlow(Engine):
 
     def jit(self, f: Function) -> Function:
         return self.module.function(f, autograph=False)
+
+    def grad(self, loss: Function) -> Function:
+        return lambda *args: self.value_and_grad(loss)(*args)[1]
 
     def value_and_grad(self, loss: Function) -> Function:
         tf = self.module

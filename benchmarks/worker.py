@@ -7,6 +7,7 @@ That also lets a crash or an overrun cost one cell and not the run.
 
 import ctypes
 import gc
+import importlib
 import multiprocessing
 import os
 import re
@@ -58,6 +59,8 @@ class Runner:
         engine.watch(x)
         self.step, self.args = engine.gradient_step(lambda x: xp.sum(x * x)), (x,)
         self.time(FIRST_CALLS)
+        importlib.import_module(engine.special_module)
+        engine.grad(xp.sum)(engine.array(np.ones(2)))  # torch.func loads much on its first call
         if name == "tape":  # a recurring tape loads the compiler's libraries, once in a process
             self.step = engine.jit(self.step)
             self.time(FIRST_CALLS)
