@@ -6,6 +6,10 @@ import pytest
 
 jax = pytest.importorskip("jax")
 jax.config.update("jax_num_cpu_devices", 4)
+# The tests spend their time compiling tiny programs.
+jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture

@@ -21,13 +21,6 @@ from tests.test_ops import Smooth, reference
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.fixture(autouse=True, scope="module")
-def quick_compiles():
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
 def value_and_gradient(row):
     """A function of the first sample that gives the row's results and gradients, and what it should give."""
     sample = (row.samples or row.edges)[0]
