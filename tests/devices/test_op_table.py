@@ -1,7 +1,8 @@
 """Every row of the op table on JAX, against NumPy.
 
 Compiling dominates, so a row's values and gradients are traced into one XLA program, at one sample. To run
-every sample op by op as well, which takes many minutes, set TAPE_TEST_EVERY_SAMPLE=1.
+every sample op by op as well, which takes many minutes, set TAPE_TEST_EVERY_SAMPLE=1. To run only every
+third row, as CI does to stay within its time, set TAPE_TEST_STRIDE=3.
 """
 
 import os
@@ -19,6 +20,7 @@ from tests.support import assert_same, leaves
 from tests.test_ops import Smooth, reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+ROWS = list(all_rows())[:: int(os.environ.get("TAPE_TEST_STRIDE", "1"))]
 
 
 def value_and_gradient(row):
@@ -41,7 +43,7 @@ def check_op_by_op(f, sample, expected, device):
         check(f(*map(tape.tensor, sample)), expected)
 
 
-@pytest.mark.parametrize("row", all_rows(), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_values_and_gradients_are_numpys(row, device):
     f, sample, expected = value_and_gradient(row)
     hardware = tape.tensor(0, device=device)._data.buffer.device
