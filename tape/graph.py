@@ -26,6 +26,11 @@ def fill_index(index: Index, arrays: Sequence[Any]) -> Index:
     return tuple(next(remaining) if item is Slot.ARRAY else item for item in index)
 
 
+def inverse(order: Sequence[int]) -> tuple[int, ...]:
+    """The order of axes that undoes a transposition by ``order``."""
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """An immutable array: an input of the graph, a constant, or the output of one node."""

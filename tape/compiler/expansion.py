@@ -10,7 +10,7 @@ from tape.compiler.builder import GraphBuilder, constant_value
 from tape.compiler.passes import optimize
 from tape.context import local
 from tape.dispatch import OPS, Op
-from tape.graph import Graph, Node, Value, scan
+from tape.graph import Graph, Node, Value, inverse, scan
 from tape.ops.products import recurrence
 from tape.tensors import wrap
 
@@ -74,5 +74,5 @@ def _as_scan(node: Node) -> list[Node]:
         _node(ops.concatenate, [first, later], factors, axis=0),
         _node(ops.transpose, [term], terms, axes=order),
         Node("scan", scan, (start, factors, terms), (last, totals), attrs),
-        _node(ops.transpose, [totals], result, axes=tuple(np.argsort(order).tolist())),
+        _node(ops.transpose, [totals], result, axes=inverse(order)),
     ]

@@ -13,10 +13,10 @@ from tape import compositions, ops
 from tape.compiler.recurring import NativeGraph
 from tape.compositions import Formula
 from tape.context import differentiating, local
-from tape.graph import Node, Value
+from tape.graph import Node, Value, inverse
 from tape.recording import replays
 from tape.recording.private_tape import PrivateTape
-from tape.recording.rehearsals import inverse, memory_order
+from tape.recording.rehearsals import memory_order
 from tape.recording.trace import Trace
 from tape.tensors import Array, Tensor, next_key, wrap
 
@@ -33,7 +33,8 @@ class _Spliced:
         builder = self.builder = NativeGraph()
         self.orders = [memory_order(x) for x in data if x is not None]
         with local.context.only((builder,)):
-            given: list[Any] = [x if x is None else builder.add_array(x, memory_order(x)) for x in data]
+            orders = iter(self.orders)
+            given: list[Any] = [x if x is None else builder.add_array(x, next(orders)) for x in data]
             first_node = len(builder.nodes)
             with PrivateTape([x for x, node in zip(given, tracked) if node]) as t:
                 result = formula(*given, **options)

@@ -122,7 +122,9 @@ class State(Walk):
             for attribute, member in getattr(value, "__dict__", {}).items():
                 if callable(member) and attribute in ("__wrapped__", "kernel", "pyfunc"):
                     self._use(self._fixed(member, subject), Use.WHOLE)
-                elif attribute in ("args", "kwds"):  # the parameters of a frozen distribution
+                elif attribute in ("args", "kwds") or (
+                    module in _DISTRIBUTIONS and _is_parameter(attribute, member)
+                ):
                     self._use(self._read(member, f"{name}.{attribute}", subject), Use.WHOLE)
         elif (content := contents.pickled(value)) is not None:
             source.require(
@@ -133,3 +135,8 @@ class State(Walk):
         else:
             remedy = "Pass what it holds as an argument."
             self.reads.refuse(f"changes to {subject} cannot be seen", remedy, self._line)
+
+
+def _is_parameter(attribute: str, member: Any) -> bool:
+    """Whether an attribute of a distribution bears on its values."""
+    return attribute == "dist" or isinstance(member, int | float | np.generic | np.ndarray)

@@ -33,7 +33,6 @@ PARTS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",), classmethod: ("__func__",), property: ("fget", "fset"),
     slice: ("start", "stop", "step"),
 }  # fmt: skip
-_MIRRORED = ("tape.numpy._mirror", "original")  # a library's own function, which is taken not to change
 _LAYOUT = ("shape", "ndim", "size", "dtype")
 _RANKS = {Use.NONE: 0, Use.WHOLE: 1, Use.REFLECTED: 2}
 
@@ -188,10 +187,11 @@ class Walk(ABC):
         if not is_watched(module):
             if not fixed:
                 source.require_same(name, function, subject)
+            mirrored = getattr(function, "mirrored", None)  # a library's own, which is taken not to change
             for variable, cell in cells:
-                if (module, variable) == _MIRRORED:
+                if not _is_filled(cell) or cell.cell_contents is mirrored:
                     continue
-                if _is_filled(cell) and (is_engine(module) or callable(cell.cell_contents)):
+                if is_engine(module) or callable(cell.cell_contents):
                     self._use(self._fixed(cell.cell_contents, variable), Use.WHOLE)
             return
         source.require(f"{name}.__code__ is {source.constant(function.__code__)}", subject)

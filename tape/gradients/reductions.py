@@ -7,6 +7,7 @@ import numpy as np
 from tape import ops
 from tape.gradients.partials import Masked, cast
 from tape.gradients.rules import define, define_joint, with_reduced_axes
+from tape.graph import inverse
 from tape.ops.products import product_of_others, quick_cumsum, recurrence
 from tape.tensors import Array
 
@@ -26,7 +27,7 @@ def _prod(g: Array, x: Array, out: Array, axis: tuple[int, ...]) -> Array:
     order = [*(i for i in range(x.ndim) if i not in axis), *axis]
     moved, length = x.transpose(order), math.prod(x.shape[i] for i in axis)
     others = product_of_others(moved.reshape(-1, length), out.reshape(-1, 1), axis=1)
-    return g * others.reshape(moved.shape).transpose(np.argsort(order).tolist())
+    return g * others.reshape(moved.shape).transpose(inverse(order))
 
 
 def _part(x: Array, axis: int, *bounds: int | None) -> Array:

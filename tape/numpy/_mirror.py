@@ -28,6 +28,7 @@ def mirrors(original: Function) -> Callable[[Function], Function]:
 
         function.__module__, function.__qualname__ = version.__module__, original.__name__  # for pickle
         function.__doc__ = version.__doc__ or f"``{original.__name__}``, for tensors as well as arrays."
+        vars(function)["mirrored"] = original
         return function
 
     return decorate

@@ -134,6 +134,18 @@ def roots(p: Any) -> Array:
     return np.pad(np.linalg.eigvals(companion[: kept - 1]), (0, len(p) - kept))
 
 
+def scaled_fit(design: Array, y: Array, rcond: Any, w: Any) -> tuple[tuple[Any, ...], Array, Array]:
+    """Least squares on columns of unit length: what ``full=True`` reports, those columns and their scales."""
+    rcond = len(design) * np.finfo(design.dtype).eps if rcond is None else rcond
+    if w is not None:
+        design, y = (design.T * as_array(w)).T, (y.T * as_array(w)).T
+    scale = np.linalg.norm(design, axis=0)
+    scale = scale + (scale == 0)
+    design = design / scale
+    solution, *report = np.linalg.lstsq(design, y, rcond)
+    return ((solution.T / scale).T, *report, rcond), design, scale
+
+
 @implements(np.polyfit)
 def polyfit(
     x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
@@ -143,16 +155,10 @@ def polyfit(
         raise TapeTypeError(
             f"polyfit needs a row of y for each x, but the shapes are {x.shape} and {y.shape}."
         )
-    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
-    design = vander(x, terms)
-    if w is not None:
-        design, y = design * as_array(w)[:, None], (y.T * as_array(w)).T
-    scale = np.sqrt(np.sum(design * design, 0))
-    design = design / scale
-    solution, residuals, rank, singular = np.linalg.lstsq(design, y, rcond)
-    solution = (solution.T / scale).T
+    report, design, scale = scaled_fit(vander(x, terms), y, rcond, w)
+    solution, residuals, *_ = report
     if full or not cov:
-        return (solution, residuals, rank, singular, rcond) if full else solution
+        return report if full else solution
     if cov != "unscaled" and len(x) <= terms:
         raise TapeValueError("To scale the covariance, there must be more points than coefficients.")
     spread = np.linalg.inv(design.T @ design) / np.outer(scale, scale)

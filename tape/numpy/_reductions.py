@@ -11,6 +11,7 @@ import numpy as np
 from tape import ops
 from tape.dispatch import Op, apply, as_operand
 from tape.errors import TapeError, TapeTypeError, TapeValueError
+from tape.graph import inverse
 from tape.numpy._arguments import as_array, as_dtype, as_inexact, as_mask, axes_of, reject
 from tape.numpy._protocols import constant, deliver, implements
 from tape.numpy._shapes import flat_or_axis
@@ -218,7 +219,7 @@ def weights_for(a: Array, weights: Array, axis: Any) -> Array:
     if weights.shape != tuple(a.shape[i] for i in axes):
         raise TapeValueError(f"Weights of shape {weights.shape} do not fit axis {axis} of shape {a.shape}.")
     shape = [length if i in axes else 1 for i, length in enumerate(a.shape)]
-    return weights.transpose(np.argsort(axes).tolist()).reshape(shape)
+    return weights.transpose(inverse(axes)).reshape(shape)
 
 
 def _running(op: Op, old: Any, new: Any, identity: int) -> Callable[..., Array]:

@@ -16,6 +16,7 @@ import numpy as np
 from tape.errors import TapeValueError
 from tape.numpy._arguments import as_array, as_inexact
 from tape.numpy._mirror import forwarding, mirrors
+from tape.numpy._polynomials import scaled_fit
 from tape.numpy._protocols import on_plain_values
 from tape.numpy._shapes import with_ndim
 from tape.tensors import Array
@@ -68,13 +69,7 @@ def _family(name: str, prefix: str, step: Step) -> ModuleType:
         if full or np.ndim(deg):
             label, arguments = f"{prefix}fit with full= or a list of degrees", (x, y, deg, rcond, full, w)
             return on_plain_values(getattr(original, f"{prefix}fit"), label, arguments, {})
-        design, y = vander(x, deg), as_inexact(y)
-        if w is not None:
-            design, y = (design.T * as_array(w)).T, (y.T * as_array(w)).T
-        lengths = np.linalg.norm(design, axis=0)
-        lengths = lengths + (lengths == 0)
-        cutoff = len(design) * np.finfo(design.dtype).eps if rcond is None else rcond
-        return (np.linalg.lstsq(design / lengths, y, cutoff)[0].T / lengths).T
+        return scaled_fit(vander(x, deg), as_inexact(y), rcond, w)[0][0]
 
     version: Any
     for version in (val, vander, der, fit):

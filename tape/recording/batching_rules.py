@@ -10,7 +10,7 @@ from tape import ops
 from tape.dispatch import Family, Op, apply, overwrite
 from tape.errors import TapeValueError
 from tape.gradients.partials import zeros
-from tape.graph import Index, Slot
+from tape.graph import Index, Slot, inverse
 from tape.tensors import Array, Tensor
 
 Flags = Sequence[bool]
@@ -200,7 +200,7 @@ def _update(op: Op, inputs: list[Array], batched: Flags, attrs: Attrs, size: int
         while len(shape) >= len(order) and shape[0] == 1:
             shape = shape[1:]
         value = _reshape(value, (size if batched[1] else 1, *[1] * (len(order) - 1 - len(shape)), *shape))
-        value = _permute(value, np.argsort(order).tolist())
+        value = _permute(value, inverse(order))
     if op.destroys:
         return overwrite(getattr(ops, op.op_type), x, value, *arrays, index=index)
     return op(x, value, *arrays, index=index)

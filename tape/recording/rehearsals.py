@@ -10,6 +10,7 @@ from tape import ops
 from tape.context import Exit, Recorder, local
 from tape.gradients.partials import Scattered, dense
 from tape.gradients.rules import OUTPUT
+from tape.graph import inverse
 from tape.recording.backward import BackwardPass, Seeds
 from tape.recording.sums import Pieces
 from tape.recording.trace import Handles, Trace
@@ -22,10 +23,6 @@ def memory_order(array: Any) -> tuple[int, ...]:
     """The transposition, if any, that puts an array in C order. Native code takes that without a copy."""
     order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
     return order if not array.flags.c_contiguous and array.transpose(order).flags.c_contiguous else ()
-
-
-def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(np.argsort(order).tolist())
 
 
 class Translator(Recorder):

@@ -73,7 +73,7 @@ class _Known(Counted):
 
 def _matrix_work(trace: Trace, entry: Entry) -> int:
     """What a factorisation costs, which grows faster than its values."""
-    if entry[0] is None or not entry[0].op.core_dims:
+    if entry[0] is None or 2 not in (entry[0].op.core_dims or ()):
         return 0
     shape = trace.entries[entry[1][0]][2]
     return math.prod((*shape, *shape[-1:])) // 16_384

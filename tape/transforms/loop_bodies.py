@@ -11,6 +11,7 @@ from typing import Any
 from tape import graph, ops
 from tape.backends.numpy_backend import CPU
 from tape.compiler.builder import GraphBuilder, WithScalar
+from tape.compiler.expansion import for_native_code
 from tape.compiler.passes import fingerprint, optimize
 from tape.compiler.reads import unwatched
 from tape.compiler.recording import Recording
@@ -173,7 +174,7 @@ def _run_natively(*inputs: Any, **attrs: Any) -> Any:
     outputs = [Value((length,) * (place >= count) + y.shape, y.dtype) for place, y in enumerate(body.outputs)]
     loop = Graph(values, [Node("scan", graph.scan, tuple(values), tuple(outputs), attrs)], outputs)
     key = fingerprint(loop)
-    executable = _executables[key] = _executables.pop(key, None) or CPU.compile(optimize(loop))
+    executable = _executables[key] = _executables.pop(key, None) or CPU.compile(for_native_code(loop))
     if len(_executables) > 8:
         _executables.popitem(last=False)
     results = executable.run(*inputs)

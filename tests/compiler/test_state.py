@@ -313,6 +313,18 @@ def test_a_frozen_distribution_is_state_and_the_global_generator_is_not(library)
     assert_same(compiled(x), scipy.stats.norm.logpdf(x, 3, 2) + scipy.stats.norm.cdf(x))
 
 
+def test_a_distributions_table_and_support_are_state():
+    table, x = scipy.stats.rv_discrete(values=([0, 1], [0.5, 0.5])), np.ones(2)
+    frozen = scipy.stats.norm()
+    compiled = tape.function(lambda x: x * table.pmf(1) + frozen.cdf(0))
+    warm(compiled, x)
+    table.pk[:] = 0.25, 0.75
+    assert_same(compiled(x), x * 1.25)
+    warm(compiled, x)
+    frozen.dist.b = -1.0
+    assert_same(compiled(x), x * 1.75)
+
+
 def test_clocks_iterators_and_threads_are_not_compiled():
     counter, items = itertools.count(), (n for n in range(99))
     with ThreadPoolExecutor(1) as pool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends.native.lowering import HostNode, is_emitted, native, uniform
+from tape.backends.native.lowering import InterleavedNode, is_emitted, native, uniform
 from tape.backends.native.views import DType, Shape
 from tape.graph import Graph, Node, Value, run_kernel
 
@@ -124,7 +124,7 @@ class _Splitter:
             results = [_as_real(result) for result in run_kernel(node, given)]
             return results[0] if len(results) == 1 else results
 
-        self.nodes.append(HostNode(node.op_type, kernel, inputs, outputs, node.attrs))
+        self.nodes.append(InterleavedNode(node.op_type, kernel, inputs, outputs, node.attrs))
 
     def _formula(self, node: Node) -> Pair | Value | None:
         name, (result,) = node.op_type, node.outputs

@@ -22,7 +22,7 @@ class Unsupported(Exception):
     """A rule leaves its node to the host."""
 
 
-class HostNode(Node):
+class InterleavedNode(Node):
     """A node whose complex operands are interleaved. Unless it is a Fourier transform, it runs on the host."""
 
 
@@ -53,7 +53,9 @@ class Lowering:
         self.position = 0
         self.outputs = set(graph.outputs)
         self.updated = {node.inputs[0] for node in graph.nodes if node.op_type in ("setitem", "add_at")}
-        self.hosted = {v for node in graph.nodes if isinstance(node, HostNode) for v in node.inputs}
+        self.interleaved = {
+            v for node in graph.nodes if isinstance(node, InterleavedNode) for v in node.inputs
+        }
         self.uses = Counter([v for node in graph.nodes for v in set(node.inputs)] + graph.outputs)
         self.memo: dict[Any, Any] = {}  # For rules to share work between nodes.
         self._last_use = {v: i for i, node in enumerate(graph.nodes) for v in node.inputs}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tape.backends.native.lowering import HostNode, Lowering, Unsupported, is_emitted
+from tape.backends.native.lowering import InterleavedNode, Lowering, Unsupported, is_emitted
 from tape.backends.native.rules import (
     elementwise,
     fourier,
@@ -44,7 +44,7 @@ def _add(lowering: Lowering, node: Node) -> None:
 
 
 def _find_rule(node: Node) -> Rule:
-    if isinstance(node, HostNode) and node.op_type not in fourier.RULES:
+    if isinstance(node, InterleavedNode) and node.op_type not in fourier.RULES:
         raise Unsupported
     if node.op_type in _ANY_DTYPE:
         return _ANY_DTYPE[node.op_type]

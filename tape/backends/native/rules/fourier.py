@@ -14,7 +14,7 @@ from tape.backends.native.nests import count_tasks
 from tape.backends.native.numpy_loops import find_loop
 from tape.backends.native.steps import Call, cast, literal, load
 from tape.backends.native.views import DType, View, allocate, constant_view
-from tape.graph import Node
+from tape.graph import Node, inverse
 
 
 def _along(lowering: Lowering, gufunc: np.ufunc, x: View, axis: int, length: int, power: float) -> View:
@@ -42,7 +42,7 @@ def _along(lowering: Lowering, gufunc: np.ufunc, x: View, axis: int, length: int
     routine = CallLoop(loop, lengths, (*steps, *inner), tuple(step * lengths[0] for step in steps))
     scale = constant_view(np.array(length**-power, real))
     lowering.steps.append(Call(routine, [source, scale], [target], work, tasks))
-    return result.pick(np.argsort(order).tolist())
+    return result.pick(inverse(order))
 
 
 def _as_parts(lowering: Lowering, x: View, real: DType, parts: int) -> View:

@@ -23,7 +23,9 @@ def _transpose(lowering: Lowering, node: Node) -> None:
 def join(lowering: Lowering, node: Node) -> None:
     """``concatenate`` and ``stack``: each part is computed straight into its place."""
     (result,), axis, start = node.outputs, node.attrs["axis"], 0
-    whole = lowering.allocate(result, None if result in lowering.hosted else axis_order(result.shape, []))
+    whole = lowering.allocate(
+        result, None if result in lowering.interleaved else axis_order(result.shape, [])
+    )
     for part in node.inputs:
         extent = 1 if node.op_type == "stack" else part.shape[axis]
         place = whole.narrow(axis, start, extent)
