@@ -58,7 +58,7 @@ class Recorder:
 class Context:
     """The state of one thread."""
 
-    __slots__ = ("device", "opaque", "open", "overrides", "recorders", "stale")
+    __slots__ = ("device", "opaque", "open", "overrides", "postponer", "recorders", "stale")
 
     def __init__(self) -> None:
         self.recorders: tuple[Recorder, ...] = ()  # outermost first
@@ -66,6 +66,7 @@ class Context:
         self.overrides: Mapping[str, Callable[..., Any]] = {}
         self.device: Any = None  # the backend that new tensors go to; None is NumPy
         self.opaque: tuple[Recorder, ...] = ()  # those outside the custom function that is running
+        self.postponer: Any = None  # while `function` records, what may put an op off
         self.stale: weakref.WeakValueDictionary[int, Any] | None = None  # views whose base was written
 
     def push(self, recorder: Recorder, position: int | None = None) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from tape import registry
 from tape.context import differentiating, local
 from tape.errors import NotNumericError, translate
+from tape.postponed import Postponed, value_of
 from tape.tensors import Array, Placed, Tensor, wrap
 
 
@@ -166,7 +167,7 @@ def entry_point(op: Op, reflected: bool = False) -> Callable[..., Array]:
 def apply_generally(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
     """``apply`` for any inputs and any recorders."""
     values = []
-    plain = True
+    plain, postponed = True, False
     kernel = op.eager
     for x in inputs:
         if isinstance(x, Tensor):
@@ -174,11 +175,17 @@ def apply_generally(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Arr
             x = x._data
             if isinstance(x, Placed):
                 return apply_placed(op, inputs, attrs)
+            postponed = postponed or type(x) is Postponed
         elif type(x) is complex:  # as an operator's left operand it would turn np.float64 into its own type
             kernel = op.kernel
         elif type(x) not in PLAIN_TYPES:
             return foreign[0](op, inputs, attrs)
         values.append(x)
+    postponer = None if plain else local.context.postponer
+    if postponer and (result := postponer(op, kernel, inputs, values, attrs)) is not None:
+        return output_of(op, inputs, attrs, result)
+    if postponed:
+        values = list(map(value_of, values))
     try:
         if plain:
             return op.plain(*values, **attrs)

@@ -136,6 +136,8 @@ class Following:
 
 def _apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
     """Run an op that has an input on a device."""
+    if postponer := local.context.postponer:
+        postponer.stop()
     if op is transfer or op in _UNCHANGED:
         data = inputs[0]._data
         output: Any = wrap(_moved(data, **attrs) if op is transfer else data)

@@ -10,6 +10,7 @@ import numpy as np
 from tape.backends.base import Backend
 from tape.context import Exit, local
 from tape.errors import LeakError, TapeError, TapeTypeError, translate, user_line
+from tape.postponed import value_of
 
 Array = Any
 """A tensor, an ndarray or a scalar. Ops and rules take any of them."""
@@ -209,7 +210,7 @@ def read(tensor: Tensor, how: Exit = Exit.VALUE) -> Any:
     """The value on the host, which the caller must not modify."""
     _announce(tensor, how)
     data = tensor._data
-    return data.to_numpy() if isinstance(data, Placed) else data
+    return data.to_numpy() if isinstance(data, Placed) else value_of(data)
 
 
 def is_tracked(tensor: Tensor) -> bool:

@@ -15,6 +15,7 @@ from tape.context import local
 from tape.dispatch import Op, apply, overwrite
 from tape.errors import TapeValueError
 from tape.graph import Index, Slot
+from tape.postponed import ghost_of
 from tape.tensors import Array, Deferred, Placed, Tensor, defer, next_key, snapshot, wrap
 
 _weak = weakref.ref
@@ -120,7 +121,7 @@ def layout(x: Array) -> Any:
     if not isinstance(x, Tensor):
         return x
     if not isinstance(x._data, Placed):
-        return x._data
+        return ghost_of(x._data)
     if type(x._link) is not View:
         return np.empty(x.shape, bool)
     ghost = np.empty(x._link.base.shape, bool)

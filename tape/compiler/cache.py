@@ -5,11 +5,14 @@ import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from tape.backends.numpy_backend import CPU
 from tape.compiler.arguments import Arguments
 from tape.compiler.explain import Journal
+from tape.compiler.postponing import Postponer
 from tape.compiler.program import Program
 from tape.compiler.recording import Obstacle, Recording
 from tape.compiler.source import Source
@@ -76,6 +79,7 @@ class Cache:
         self.overall = Account()
         self.journal = Journal()
         self.warned = False
+        self._early: tuple[Any, Any] = None, None  # the key and executable of a program seen only once
         inner = inspect.unwrap(f)
         code = getattr(inner, "__code__", None)
         self.name = getattr(f, "__qualname__", type(f).__name__)
@@ -92,10 +96,17 @@ class Cache:
         if hopeless := self._hopeless(arguments):
             self._rest(None, Source(), hopeless)
             return self.f(*args, **kwargs)
+        postponer = Postponer()
+        try:
+            return self._record(Recording(arguments, postponer))
+        finally:
+            postponer.finish()
+
+    def _record(self, recording: Recording) -> Any:
+        arguments = recording.arguments
         site = self._site(arguments)
         self._settle(site)
-        before = [candidate.probe(args, kwargs, local.context) for candidate in site.candidates]
-        recording = Recording(arguments)
+        before = [c.probe(arguments.args, arguments.kwargs, local.context) for c in site.candidates]
         result = recording.run(self.f)
         try:
             program = Program(recording, result)
@@ -103,8 +114,25 @@ class Cache:
             self._rest(site, arguments.matching(), recording.obstacle or Obstacle.unexpected(error))
         else:
             self._decide(site, recording, program, before)
+            if recording.postponer.is_waiting and not recording.obstacle and program.backend is CPU:
+                self._catch_up(recording, program)
         self.journal.latest = arguments.description
         return recording.plain(result)
+
+    def _catch_up(self, recording: Recording, program: Program) -> None:
+        """Run a recording's postponed ops as native code, if that is quicker than NumPy."""
+        executable = self._known(program)
+        if executable is None and recording.postponer.is_worth_compiling(program.graph):
+            with suppress(Exception):  # it is reported if the program is ever installed
+                executable = CPU.compile(program.optimized)
+                self._early = program.key, executable
+        if executable is not None:
+            recording.catch_up(program.graph, executable)
+
+    def _known(self, program: Program) -> Any:
+        """The executable of an equal program, if there is one."""
+        known = (self._early, *((e.program.key, e.executable) for e in self.entries if e.program))
+        return next((executable for key, executable in known if key == program.key), None)
 
     def _hopeless(self, arguments: Arguments) -> Obstacle | None:
         kinds = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
@@ -164,15 +192,13 @@ class Cache:
         )
 
     def _install(self, site: Site, program: Program) -> None:
-        twins = (entry for entry in self.entries if entry.program and entry.program.key == program.key)
-        if twin := next(twins, None):
-            executable = twin.executable
-        else:
-            try:
-                executable = program.backend.compile(program.optimized)
-            except Exception as error:
-                self._rest(site, program.matching, Obstacle.unexpected(error))
-                return
+        try:
+            executable = self._known(program) or program.backend.compile(program.optimized)
+        except Exception as error:
+            self._rest(site, program.matching, Obstacle.unexpected(error))
+            return
+        self._early = None, None
+        if not any(entry.executable is executable for entry in self.entries):
             self.compile_count += 1
             self.journal.note_compile(program.description, program.optimized, executable)
         entry = Entry(program.link(executable), site, program, executable)
@@ -202,6 +228,7 @@ class Cache:
         source.namespace.update(rest=account.rest, f=self.f)
         call = source.build(["rest -= 1", "return f(*args, **kwargs) if rest >= 0 else MISS"])
         account.debt, account.rest = 0, 8 * account.rest
+        self._early = None, None
         if site is not None:
             site.candidates = []
         others = (entry for entry in self.entries if site is not None and entry.site is not site)

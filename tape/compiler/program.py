@@ -72,7 +72,7 @@ class Program:
 
     @cached_property
     def _optimized_key(self) -> Any:
-        return self.backend, fingerprint(self.optimized)
+        return self.backend, fingerprint(optimize(self.graph))
 
     def agrees_with(self, other: "Program") -> bool:
         mine, theirs = (

@@ -1,6 +1,7 @@
 """One call of the Python function, recorded."""
 
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from tape import ops
 from tape.compiler.arguments import Arguments, Substitution, children, rebuilt
 from tape.compiler.builder import GraphBuilder
 from tape.compiler.contents import error_state, floating_point_errors_raise
+from tape.compiler.postponing import LARGE, Postponer
 from tape.compiler.reads import Reads, is_watched
 from tape.compiler.source import Leaf
 from tape.compiler.standins import Number, StandIn, Weak, is_plain, number, set_class, stand_in
@@ -18,7 +20,8 @@ from tape.compiler.state import State
 from tape.context import Exit, local
 from tape.dispatch import Op
 from tape.errors import Line, user_line
-from tape.graph import Value
+from tape.graph import Graph, Value
+from tape.postponed import value_of
 from tape.tensors import Placed, Tensor, defer, leak, read
 from tape.views import View
 
@@ -52,6 +55,7 @@ class Input:
     kind: type  # of its data
     backend: Any  # if that is on a device
     value: Value
+    data: Callable[[], Any]  # gives its first data, unless that was large and has been let go
     name: str = ""  # the local of generated code that holds the tensor, array or number
     array: Any = None  # the caller's own array or NumPy scalar, if the tensor stands in for one
 
@@ -63,9 +67,10 @@ class Input:
 class Recording(GraphBuilder):
     """Runs a function once, on stand-ins, and notes what later calls must check and compute."""
 
-    def __init__(self, arguments: Arguments) -> None:
+    def __init__(self, arguments: Arguments, postponer: Postponer) -> None:
         super().__init__()
         self.arguments = arguments
+        self.postponer, postponer.recording = postponer, self
         self.source = arguments.source.copy()
         self.reads = Reads(self.refuse)
         self.state = State(self.reads, self.source, self.plain)
@@ -103,8 +108,11 @@ class Recording(GraphBuilder):
     def _add_input(self, tensor: Tensor, name: str = "", array: Any = None) -> Input:
         value = self.values.get(tensor._key) or Value(tensor.shape, tensor.dtype)
         self.values[tensor._key] = value
-        kind, backend = type(tensor._data), getattr(tensor._data, "backend", None)
-        self.inputs[id(tensor)] = found = Input(tensor, tensor._key, kind, backend, value, name, array)
+        data = tensor._data
+        # Holding a large array would make a write to it copy.
+        held = weakref.ref(data) if type(data) is np.ndarray and data.size >= LARGE else lambda: data
+        kind, backend = data.__class__, getattr(data, "backend", None)
+        self.inputs[id(tensor)] = found = Input(tensor, tensor._key, kind, backend, value, held, name, array)
         return found
 
     def meet(self, tensor: Tensor) -> Input:
@@ -120,14 +128,17 @@ class Recording(GraphBuilder):
     def run(self, f: Callable[..., Any]) -> Any:
         """Call ``f``, and leave the caller's arguments as the plain function would, even if it raises."""
         context, substitution = local.context, self.substitution
+        outer = context.postponer
         try:
             context.push(self)
+            context.postponer = self.postponer
             with self.reads:
                 result = f(*substitution.args, **substitution.kwargs)
                 _compute_deferred(result, set())
             return result
         finally:
             context.pop(self)
+            context.postponer = outer
             self.is_open, arithmetic = False, len(self.source.lines)
             self._store_arrays()
             if changed := substitution.copy_back(self.plain):
@@ -141,8 +152,18 @@ class Recording(GraphBuilder):
                 self.obstacle = self.obstacle or Obstacle.unexpected(error)
             self.state_source = self.source.without(range(len(self.arguments.source.lines), arithmetic))
 
+    def catch_up(self, graph: Graph, executable: Any) -> None:
+        """Take the postponed results from a run of this recording's ``graph``, if it can be run."""
+        first_data = {found.value: found.data() for found in self.inputs.values()}
+        inputs = [first_data[value] for value in graph.inputs]
+        if all(x is not None for x in inputs):
+            for position in executable.overwritten:
+                inputs[position] = inputs[position].copy()
+            self.postponer.fill(self.values, dict(zip(graph.outputs, executable.run(*inputs) or ())))
+
     def expose(self, tensor: Tensor) -> Any:
         """The ndarray that a stand-in stands for, which code that is not recorded may even write to."""
+        self.postponer.stop()
         before, found = read(tensor), self.inputs.get(id(tensor))
         if type(tensor._link) is View:
             return self._replayed(tensor._link, self.expose(tensor._link.base))
@@ -183,7 +204,7 @@ class Recording(GraphBuilder):
                 view := self._replayed(x._link, self.plain(x._link.base)), np.ndarray
             ):
                 return view
-            data = x._data.to_numpy() if isinstance(x._data, Placed) else x._data
+            data = x._data.to_numpy() if isinstance(x._data, Placed) else value_of(x._data)
             return data.copy("K") if isinstance(data, np.ndarray) else data
         if children(x) is None and id(x) not in self.state.reached and is_watched(type(x).__module__):
             attributes = {} if isinstance(x, type) else getattr(x, "__dict__", {})
@@ -256,6 +277,7 @@ class Recording(GraphBuilder):
         super().writing(target, value)
         if target._key < self.start:
             self.meet(target)
+            self.postponer.writing(target)
         if isinstance(target, StandIn) and isinstance(value, Tensor) and not is_plain(value):
             self._check_untracked(value)
         found = self.inputs.get(id(target))

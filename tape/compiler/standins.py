@@ -34,7 +34,7 @@ class StandIn(Tensor):
     follows_devices = is_stand_in = True
 
     def _plain_type(self) -> type:
-        return type(self._data)
+        return self._data.__class__  # type: ignore[no-any-return]
 
     @property
     def __class__(self) -> type:
@@ -78,6 +78,11 @@ class StandIn(Tensor):
         if not isinstance(self._data, np.ndarray):
             raise TypeError(f"{self._plain_type().__name__!r} object does not support item assignment")
         super().__setitem__(index, value)
+
+    def __matmul__(self, other: Any) -> Any:
+        if all(is_plain(x) and isinstance(getattr(x, "_data", x), np.generic) for x in (self, other)):
+            return self._real_value() @ 0  # NumPy's scalars have no such operator
+        return super().__matmul__(other)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return ops.copy(self)

@@ -121,7 +121,7 @@ def _is_laid_out_like(value: Tensor, out: Tensor) -> bool:
     """Whether ``out`` can take ``value`` over. Its layout decides which later reshapes are views."""
     new, old = value._data, out._data
     if isinstance(old, np.ndarray) and isinstance(new, np.ndarray | np.generic):
-        return type(new) is np.ndarray and (new.shape, new.strides) == (old.shape, old.strides)
+        return isinstance(new, np.ndarray) and (new.shape, new.strides) == (old.shape, old.strides)
     return bool(new.shape == old.shape)
 
 

@@ -21,7 +21,7 @@ class PrivateTape(GradientTape):
         for source in sources:
             data = source._data
             given.append(wrap(data, source._key))
-            if type(data) is np.ndarray and not data.ndim and source._link is None:
+            if isinstance(data, np.ndarray) and not data.ndim and source._link is None:
                 source._data = data[()]  # NumPy's scalars compute faster than its 0-d arrays
             nodes.append([self._trace.add_leaf(source)])
         self.request = Request(self._trace, given, nodes)

@@ -83,6 +83,6 @@ def finish(total: Any, source: Tensor) -> Tensor:
     if isinstance(data, Placed):
         total = like(total, source)
     gradient = wrap(total._data, total._key) if isinstance(total, Tensor) else wrap(total)
-    if type(data) is np.ndarray and isinstance(gradient._data, np.generic):
-        gradient._data = np.asarray(gradient._data)
+    if isinstance(gradient._data, np.generic) and isinstance(data, np.ndarray):
+        gradient._data = gradient._data[...]  # type: ignore[index]
     return gradient

@@ -34,7 +34,8 @@ _UNWRAP = """
         return apply_generally(op, {inputs}, attrs)"""
 
 _RUN = """
-    if not ({any_key}):
+    context = local.context
+    if not ({any_key}) or context.postponer:
         return apply_generally(op, {inputs}, attrs)
     try:
         result = {call}
@@ -46,7 +47,6 @@ _RUN = """
     output._data = result
     output._key = key = next_key()
     output._link = None
-    context = local.context
     recorders = context.recorders
     if len(recorders) == 1 == len(differentiating) and not context.overrides:
         trace = recorders[0].shortcut

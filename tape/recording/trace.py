@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tape.gradients.rules import OUTPUT
+from tape.postponed import Postponed
 from tape.recording.plans import Plan
 from tape.tensors import Array, Placed, Tensor, is_inexact, wrap
 from tape.views import is_slice_of_written
@@ -99,7 +100,7 @@ class Trace:
         """The data of ``x``, safe from later writes."""
         if isinstance(x, Tensor):
             data = x._data
-            if isinstance(data, Placed):
+            if isinstance(data, (Placed, Postponed)):
                 self.on_host = False
             elif x._link is not None and is_slice_of_written(x):
                 return data.copy()

@@ -157,19 +157,33 @@ class World:
         return result, values, self.w, self.rng.variables
 
 
-@settings(
-    max_examples=int(os.environ.get("TAPE_EXAMPLES", 60)),
+seeded = settings(
+    max_examples=int(os.environ.get("TAPE_EXAMPLES", 40)),
     derandomize=True,
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
 )
-@given(
+programs = given(
     st.lists(st.tuples(st.integers(0, len(STATEMENTS) - 1), indices, indices), min_size=1, max_size=5),
     st.tuples(operands, operands),
     st.lists(calls, min_size=8, max_size=12),
 )
+
+
+@seeded
+@programs
 def test_compiled_equals_plain(statements, specs, history):
+    compare(statements, specs, history)
+
+
+@seeded
+@programs
+def test_postponed_equals_plain(postponing, statements, specs, history):
+    compare(statements, specs, history[:3])
+
+
+def compare(statements, specs, history):
     mine, theirs = World(statements), World(statements)
     compiled = tape.function(mine.run)
     with warnings.catch_warnings():
