@@ -9,11 +9,11 @@ import ctypes
 import sys
 import threading
 
-_ON_THE_HEAP = range(0)
+ON_THE_HEAP = range(0)
 _HEADROOM = 8  # blocks, for the temporaries that are still to come
 
 if sys.platform == "linux":
-    _ON_THE_HEAP = range(1 << 16, 1 << 25)  # bytes; smaller arrays hardly fault, larger are mapped apart
+    ON_THE_HEAP = range(1 << 16, 1 << 25)  # bytes; smaller arrays hardly fault, larger are mapped apart
     _libc = ctypes.PyDLL(None)
     _resize = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(("realloc", _libc))
     _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("free", _libc))
@@ -28,7 +28,7 @@ _anchor = _Anchor()
 
 def hold_heap(largest: int) -> None:
     """Call this while a step's arrays are alive, with the bytes of the largest."""
-    if largest in _ON_THE_HEAP:
+    if largest in ON_THE_HEAP:
         _free(_resize(None, largest))  # malloc maps a size apart from the heap until one has been freed
         blocks = sorted(_resize(None, largest) or 0 for _ in range(_HEADROOM))
         if blocks[-1] > _anchor.address:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tape import ops
 from tape.compiler.builder import GraphBuilder, constant_value
-from tape.compiler.passes import optimize
+from tape.compiler.passes import optimize, small_first
 from tape.context import local
 from tape.dispatch import OPS, Op
 from tape.graph import Graph, Node, Value, inverse, scan
@@ -19,7 +19,7 @@ def for_native_code(graph: Graph) -> Graph:
     """``optimize``, with each op that has a ``formula`` replaced by it."""
     graph = optimize(graph)
     expanded = _expand(graph)
-    return graph if expanded is graph else optimize(expanded)
+    return small_first(graph if expanded is graph else optimize(expanded))
 
 
 def _expand(graph: Graph) -> Graph:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tape.graph import Graph, Node, Value, run_kernel
 FOLD_LIMIT = 1 << 12
 """Folding makes no constant with more elements than this, unless an input is as large."""
 
+_SMALL = 1024  # elements; a graph with nothing 16 times as large is not tiled
 _COPIES = frozenset({"identity", "stop_gradient", "copy"})
 _IDLE_IF_SAME_TYPE = frozenset({"astype", "reshape", "broadcast_to", "positive", "real"})
 _SELF_DESCRIBING = frozenset({int, str, type(None), type(...)})
@@ -126,6 +128,24 @@ def _pruned_scan(node: Node, live: set[Value]) -> Node:
     }
     outputs = tuple(node.outputs[place] for place in kept)
     return Node("scan", node.kernel, tuple(node.inputs[place] for place in inputs), outputs, attrs)
+
+
+def small_first(graph: Graph) -> Graph:
+    """Move to the front the small nodes that depend on nothing large, such as a count of labels.
+
+    Where they were, they would part a forward pass from its backward pass, which could run tile by tile together.
+    """
+    sizes = [math.prod(node.outputs[0].shape) for node in graph.nodes if node.outputs]
+    limit, late = max(sizes, default=0) // 16, set[Value]()
+    first, rest = [], []
+    for node in graph.nodes if limit >= _SMALL else ():
+        is_small = all(math.prod(value.shape) <= limit for value in (*node.inputs, *node.outputs))
+        if is_small and late.isdisjoint(node.inputs) and not can_fail(node):
+            first.append(node)
+        else:
+            rest.append(node)
+            late.update(node.outputs)
+    return replace(graph, nodes=first + rest) if first else graph
 
 
 def can_fail(node: Node) -> bool:

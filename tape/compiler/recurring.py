@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from tape.backends.heap import ON_THE_HEAP
 from tape.compiler.builder import GraphBuilder
 from tape.compiler.expansion import for_native_code
 from tape.graph import Graph, Node, Value
@@ -38,7 +39,7 @@ class NativeGraph(GraphBuilder, Translator):
         threads = not (beside_blas and any(map(_wakes_blas, graph.nodes)))
         if self.has_branched or (not threads and _is_bound_by_products(graph)):
             return None
-        executable = compile_graph(graph, threads)
+        executable = compile_graph(graph, threads, lends=ON_THE_HEAP)
         return None if executable.host_ops else lambda inputs: executable.run(*inputs)
 
 

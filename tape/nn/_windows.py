@@ -46,8 +46,13 @@ class Axis:
         return self.before + self.length + self.after
 
     @property
+    def reach(self) -> int:
+        """How far the last element of a window is from the first."""
+        return self.dilation * (self.size - 1)
+
+    @property
     def slack(self) -> int:
-        return self.padded - self.dilation * (self.size - 1) - 1
+        return self.padded - self.reach - 1
 
     @property
     def count(self) -> int:
@@ -64,6 +69,12 @@ class Axis:
         if self.count * self.stride >= self.before + self.length:
             extra = 0
         return Axis(self.length, self.size, self.stride, self.dilation, self.before, self.after + extra)
+
+    def reversed(self) -> "Axis":
+        """With a stride of one: windows over the result, each of the places that one element went into."""
+        return Axis(
+            self.count, self.size, 1, self.dilation, self.reach - self.before, self.reach - self.after
+        )
 
     def overlap(self, start: int, stop: int) -> Array:
         """How many elements of each window lie in a range of the padded axis."""

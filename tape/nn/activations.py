@@ -8,8 +8,11 @@ import numpy as np
 
 from tape import ops
 from tape.compositions import composite
+from tape.dispatch import Family
 from tape.errors import TapeValueError
+from tape.gradients.rules import define
 from tape.nn._checks import array, narrowed, weak
+from tape.recording.compounds import compound
 from tape.tensors import Array
 
 
@@ -99,10 +102,20 @@ def gelu(input: Array, approximate: str = "none") -> Array:
     return narrowed(_gelu(x, approximate=approximate), x)
 
 
+def _gated_slope(g: Array, x: Array) -> Array:
+    near = np.clip(x, -40, 40)  # the density is zero beyond, and the square stays finite
+    return g * (_special().ndtr(x) + near * np.exp(-0.5 * np.square(near)) * (2 * math.pi) ** -0.5)
+
+
+# The gate is as large as a network's widest layer, and is computed again rather than saved.
+_gated = compound("gelu", lambda x: x * _special().ndtr(x), Family.ELEMENTWISE, "x")
+define(_gated, _gated_slope)
+
+
 @composite
 def _gelu(x: Array, approximate: str) -> Array:
     if approximate == "none":
-        return x * _special().ndtr(x)
+        return _gated(x)
     near = np.clip(x, -20, 20)  # the gate has saturated long before, and the cube stays finite
     return x * (0.5 + 0.5 * np.tanh(math.sqrt(2 / math.pi) * near * (1 + 0.044715 * np.square(near))))
 

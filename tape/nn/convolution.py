@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from tape.compositions import composite
+from tape.dispatch import Family
 from tape.errors import TapeValueError
+from tape.gradients.rules import define_joint
 from tape.nn._checks import array, shaped
 from tape.nn._windows import Axis, Sizes, axes_of, batch_last, padded, per_axis, windows
+from tape.recording.compounds import compound
 from tape.tensors import Array
 
 
@@ -29,11 +32,41 @@ def _convolve(
 
 @composite
 def _product(x: Array, weight: Array, bias: Array, axes: Sequence[Axis], groups: int) -> Array:
+    is_reversible = all(axis.stride == 1 and max(axis.before, axis.after) <= axis.reach for axis in axes)
+    y = (_slide if is_reversible else _filtered)(x, weight, axes=axes, groups=groups)
+    return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 1))
+
+
+def _patches(x: Array, axes: Sequence[Axis], groups: int) -> Array:
+    """A matrix for each group, with a row for each channel and tap, and a column for each window."""
     patches = windows(padded(x, axes, 0), axes, 1)
-    places, depth = patches.shape[2:], math.prod(weight.shape[1:])
-    y = weight.reshape(groups, -1, depth) @ patches.reshape(groups, depth, math.prod(places))
-    y = y.reshape(len(weight), *places)
-    return y if bias is None else y + bias.reshape(-1, *[1] * len(places))
+    return patches.reshape(groups, math.prod(patches.shape[:2]) // groups, math.prod(patches.shape[2:]))
+
+
+def _filtered(x: Array, weight: Array, axes: Sequence[Axis], groups: int) -> Array:
+    patches = _patches(x, axes, groups)
+    y = weight.reshape(groups, len(weight) // groups, patches.shape[1]) @ patches
+    return y.reshape(len(weight), *(axis.count for axis in axes), x.shape[-1])
+
+
+def _reverse(g: Array, x: Array, weight: Array, needed: list[bool], axes: Any, groups: int) -> list[Array]:
+    """Both gradients come from the patches of ``g``, so those of ``x`` need not be saved."""
+    filters, channels, taps = len(weight) // groups, weight.shape[1], math.prod(weight.shape[2:])
+    if not needed[0] and channels < filters:
+        by_weight = g.reshape(groups, filters, g.size // len(g)) @ _patches(x, axes, groups).mT
+        return [None, by_weight.reshape(weight.shape)]
+    patches, by_x, by_weight = _patches(g, [axis.reversed() for axis in axes], groups), None, None
+    if needed[0]:
+        flipped = weight.reshape(groups, filters, channels, taps)[..., ::-1].swapaxes(1, 2)
+        by_x = (flipped.reshape(groups, channels, filters * taps) @ patches).reshape(x.shape)
+    if needed[1]:
+        flipped = patches @ x.reshape(groups, channels, patches.shape[2]).mT
+        by_weight = flipped.reshape(groups, filters, taps, channels)[:, :, ::-1].mT.reshape(weight.shape)
+    return [by_x, by_weight]
+
+
+_slide = compound("conv", _filtered, Family.BILINEAR, "x weight")
+define_joint(_slide, _reverse)
 
 
 def conv1d(

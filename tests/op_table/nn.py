@@ -94,6 +94,13 @@ ROWS = [
         values(6),
     ),
     row(
+        "conv2d_dilated",
+        lambda x, w: nn.conv2d(x, w, padding=(1, 2), dilation=(1, 2), groups=2),
+        lambda x, w: conv(x, w, (1, 1), ((1, 1), (2, 2)), (1, 2), 2),
+        values(2, 4, 3, 2),
+        values(6, 2, 3, 2),
+    ),
+    row(
         "conv2d_valid",
         nn.conv2d,
         conv,

@@ -119,7 +119,7 @@ class _Entry:
     def _claim_arena(self) -> None:
         """The program's own arena, unless another run holds a reference to it."""
         f, arena = self.f, [self.header.word(Header.ARENA, "ptr")]
-        is_taken = arena[0].load("i32") > 1
+        is_taken = arena[0].load("i32").differs(1)
         with f.when(~is_taken):
             f.python("Py_IncRef", "void", arena[0])
         with f.when(is_taken, arena):

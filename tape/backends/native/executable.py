@@ -59,8 +59,8 @@ class _Recycler:
     Fresh memory costs a page fault for every few thousand bytes, which can exceed the computation.
     """
 
-    def __init__(self, value: Value) -> None:
-        self._shape, self._dtype = value.shape, value.dtype
+    def __init__(self, value: Value, keeps: bool) -> None:
+        self._shape, self._dtype, self._keeps = value.shape, value.dtype, keeps
         self._blocks: list[tuple[Array, int]] = []
 
     def __call__(self) -> Array:
@@ -69,7 +69,8 @@ class _Recycler:
                 return np.ndarray(self._shape, self._dtype, block, offset)
         block = np.empty(prod(self._shape) * self._dtype.itemsize + ALIGNMENT, np.uint8)
         offset = -address_of(block) % ALIGNMENT
-        self._blocks = [*self._blocks[1 - _MAX_RECYCLED :], (block, offset)]
+        if self._keeps:
+            self._blocks = [*self._blocks[1 - _MAX_RECYCLED :], (block, offset)]
         return np.ndarray(self._shape, self._dtype, block, offset)
 
 
@@ -112,11 +113,12 @@ def _interpreted(graph: Graph) -> Executable:
     return Executable(run, [node.op_type for node in graph.nodes])
 
 
-def compile_graph(graph: Graph, threads: bool = True) -> Executable:
+def compile_graph(graph: Graph, threads: bool = True, lends: range = range(0)) -> Executable:
     """Compile a graph for this machine.
 
     Without ``threads`` it runs on the caller's thread alone, with the same results. That is faster between
-    NumPy calls that leave BLAS's workers spinning.
+    NumPy calls that leave BLAS's workers spinning. It keeps its arena and the memory of its outputs for the
+    next run, but not blocks with a size in ``lends``, which the caller knows the allocator to reuse.
 
     >>> from tape.graph import Node
     >>> x, y = Value((2,), np.dtype(float)), Value((2,), np.dtype(float))
@@ -133,13 +135,15 @@ def compile_graph(graph: Graph, threads: bool = True) -> Executable:
         (program, _), overwritten = build_program(real), {}
     sources = {result: source for source, result in overwritten.items()}
     new_arena = partial(np.empty, program.arena_bytes + ALIGNMENT, np.uint8)
-    keep: list[Any] = [new_arena(), new_arena]
+    arena = None if program.arena_bytes in lends else new_arena()  # None always looks taken
+    keep: list[Any] = [arena, new_arena]
     ports = []
     for value in graph.inputs:
         ports += _port(value, partial(_conform, value.shape, native(value.dtype)), keep)
     for index, value in enumerate(graph.outputs):
-        is_large = prod(value.shape) * value.dtype.itemsize >= _RECYCLE_FROM_BYTES
-        ports += _port(value, _Recycler(value) if is_large else None, keep, sources.get(index, -1))
+        nbytes = prod(value.shape) * value.dtype.itemsize
+        maker = _Recycler(value, nbytes not in lends) if nbytes >= _RECYCLE_FROM_BYTES else None
+        ports += _port(value, maker, keep, sources.get(index, -1))
     # A worker may need the GIL to report an error in one of SciPy's loops.
     is_long = program.work > _RELEASE_GIL_FROM_CYCLES or any(call.tasks > 1 for call in all_calls(program))
     with jit.lock:
@@ -148,7 +152,7 @@ def compile_graph(graph: Graph, threads: bool = True) -> Executable:
             Header.OUTPUTS: len(graph.outputs),
             Header.TABLE: link(program, keep, threads),
             Header.RELEASES_GIL: int(is_long),
-            Header.ARENA: id(keep[0]),
+            Header.ARENA: id(arena),
             Header.NEW_ARENA: id(new_arena),
         }
         run = make_builtin([header[field] for field in Header] + ports, keep)

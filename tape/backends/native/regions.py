@@ -4,14 +4,16 @@ A member's rows lie along one of its axes. It may depend on another member only 
 cut up alike: the buffer is a series of periods, and the same fraction of each belongs to the same rows.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from math import gcd
+from itertools import islice, tee
+from math import gcd, sqrt
 from typing import NamedTuple
 
 from tape.backends.native.fusion import Group
+from tape.backends.native.kernels import count_users
 from tape.backends.native.matrices import is_packed
 from tape.backends.native.steps import Product
 from tape.backends.native.views import Buffer, View
@@ -19,6 +21,7 @@ from tape.backends.native.views import Buffer, View
 MIN_TILES = 4
 _FROM_BYTES = 96 * 1024  # A region starts only at a step that moves this much.
 _CACHED_BYTES = 256 * 1024
+_TILE_FITS_BYTES = 1 << 20
 _MAX_SKIPPED = 40
 _MAX_SIZE_RATIO = 4096  # A far smaller step would leave each tile only a sliver.
 _MAX_HELD_BYTES = 4 << 20  # Steps that wait for the end of a region keep its results alive.
@@ -62,6 +65,18 @@ class Region:
         self.written |= cut.written
         self.shared_bytes += shared
         return True
+
+    @property
+    def most_tiles(self) -> int:
+        return min(self.rows, self.max_tiles)
+
+    def local(self, users: Counter[Buffer]) -> set[Buffer]:
+        """The buffers that only members touch, and that so shrink to one tile."""
+        inside = count_users(list(self.members))
+        return {b for b in self.written if inside[b] == users[b] and b.slot is None and self.periods[b]}
+
+
+_Grown = tuple[list[Group], Region, list[Group]]
 
 
 def _distinct_bytes(view: View) -> int:
@@ -136,7 +151,7 @@ def _adopt(region: Region, group: Group, before: list[Group], cuts: Callable[[Gr
 
 def _grow(
     first: Group, cut: Cut, following: Iterable[Group | Region], cuts: Callable[[Group], list[Cut]]
-) -> tuple[list[Group], Region, list[Group]]:
+) -> _Grown:
     """A region, with the groups that it skips and that must run before it and after it."""
     region, skipped = Region(), 0
     before: list[Group] = []
@@ -148,7 +163,9 @@ def _grow(
         if isinstance(group, Region) or skipped > _MAX_SKIPPED or is_full:
             break
         # A step that can fail may be guarded by an earlier one.
-        is_late = group.can_fail or any(need in after for need in group.needs)
+        is_late = (group.can_fail and any(other.can_fail for other in after)) or any(
+            need in after for need in group.needs
+        )
         may_join = not is_late and _nbytes(group) * _MAX_SIZE_RATIO > cut.nbytes
         if may_join and any(region.add(group, option) for option in cuts(group)):
             skipped = 0
@@ -163,18 +180,52 @@ def _grow(
     return before, region, list(after)
 
 
-def find_regions(groups: list[Group]) -> list[Group | Region]:
+class _Search:
+    """Chooses among the regions that could start at a group."""
+
+    def __init__(self, users: Counter[Buffer]) -> None:
+        self.users, self.cuts = users, cache(_cuts)
+
+    def best(self, first: Group | Region, following: Iterable[Group | Region]) -> _Grown | None:
+        if not isinstance(first, Group) or _nbytes(first) < _FROM_BYTES:
+            return None
+        cuts = self.cuts(first)
+        options = [_grow(first, cut, rest, self.cuts) for cut, rest in zip(cuts, tee(following, len(cuts)))]
+        options = [option for option in options if option[1].shared_bytes >= 2 * _FROM_BYTES]
+        return max(options, key=lambda option: self._worth(option[1]), default=None)
+
+    def _worth(self, region: Region) -> float:
+        """The traffic that a region saves, less as its tiles outgrow the cache."""
+        saved = region.shared_bytes + 2 * sum(buffer.nbytes for buffer in region.local(self.users))
+        tile = max(cut.nbytes for cut in region.members.values()) / region.most_tiles
+        return saved / sqrt(max(1, tile / _TILE_FITS_BYTES))
+
+    def _held(self, region: Region, buffer: Buffer) -> int:
+        """How many bytes of a buffer must exist at once."""
+        return buffer.nbytes // (region.most_tiles if buffer in region.local(self.users) else 1)
+
+    def better_start(self, region: Region, waiting: deque[Group | Region]) -> int | None:
+        """The place of a member that should start a region, if earlier ones force a poor cut on it."""
+        written = [(g, b) for g, cut in region.members.items() for b in cut.periods if b in cut.written]
+        writer, largest = max(written, key=lambda pair: pair[1].nbytes)
+        if (held := self._held(region, largest)) <= _TILE_FITS_BYTES or writer not in waiting:
+            return None
+        place = waiting.index(writer)
+        rival = self.best(writer, islice(waiting, place + 1, None))
+        return place if rival and 2 * self._held(rival[1], largest) <= held else None
+
+
+def find_regions(groups: list[Group], users: Counter[Buffer]) -> list[Group | Region]:
     """The groups in an order that can be run, some of them gathered into regions."""
-    cuts = cache(_cuts)
+    search = _Search(users)
     waiting: deque[Group | Region] = deque(groups)
     done: list[Group | Region] = []
     while waiting:
         group = waiting.popleft()
-        options = []
-        if isinstance(group, Group) and _nbytes(group) >= _FROM_BYTES:
-            options = [_grow(group, cut, waiting, cuts) for cut in cuts(group)]
-        best = max(options, key=lambda option: option[1].shared_bytes, default=None)
-        if best is None or best[1].shared_bytes < 2 * _FROM_BYTES:
+        best = search.best(group, waiting)
+        if best and (place := search.better_start(best[1], waiting)) is not None:
+            best = search.best(group, islice(waiting, place))
+        if best is None:
             done.append(group)
             continue
         before, region, after = best

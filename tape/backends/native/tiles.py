@@ -37,7 +37,7 @@ _USUAL_TASKS = 8
 
 def _tile_rows(region: Region) -> int:
     """Rows in a tile: if possible a divisor of all the rows, since a remainder needs code of its own."""
-    heaviest, limit = max(cut.nbytes for cut in region.members.values()), min(region.max_tiles, region.rows)
+    heaviest, limit = max(cut.nbytes for cut in region.members.values()), region.most_tiles
     ideal = region.rows / min(max(heaviest // _TILE_BYTES, _USUAL_TASKS), limit)
     grains = {(cut.rows // region.rows, cut.grain) for cut in region.members.values()}
 
@@ -121,8 +121,9 @@ class _Tiler:
         groups = [new for group, cut in members for new in self._groups(group, cut.axis)]
         calls = make_calls(groups, count_users(groups), {}, may_split=False)
         program = Program(calls, *place_buffers(calls), [])
-        arenas = allocate((program.arena_bytes * thread_count(),), np.dtype(np.uint8))
-        numbers = [program.arena_bytes, tiles, tasks]
+        arenas = allocate((program.arena_bytes * min(tasks, thread_count()),), np.dtype(np.uint8))
+        by_task = program.arena_bytes * (tasks < thread_count())
+        numbers = [program.arena_bytes - by_task, by_task, tiles, tasks]
         numbers += [step * view.buffer.dtype.itemsize for view, *steps in self.operands for step in steps]
         views = [view for view, _, _ in self.operands]
         return Call(
@@ -137,11 +138,10 @@ def _results(group: Group) -> list[tuple[View, str | None]]:
 
 
 def _region_calls(region: Region, users: Counter[Buffer]) -> list[Call]:
-    rows, inside = _tile_rows(region), count_users(list(region.members))
+    rows, local = _tile_rows(region), region.local(users)
     tiles, rest = divmod(region.rows, rows)
     if 0 < rest < MIN_DEPTH:  # Too few for a product to pack, so they join the last tile.
         tiles, rest = tiles - 1, rest + rows
-    local = {b for b in region.written if inside[b] == users[b] and b.slot is None and region.periods[b]}
     reductions = {
         view: combine
         for group, cut in region.members.items()
@@ -169,6 +169,6 @@ def plan_calls(groups: list[Group]) -> list[Call]:
     """The calls that run the groups."""
     users, calls = count_users(groups), []
     copies: dict[object, View] = {}
-    for item in find_regions(groups):
+    for item in find_regions(groups, users):
         calls += _region_calls(item, users) if isinstance(item, Region) else make_calls([item], users, copies)
     return calls

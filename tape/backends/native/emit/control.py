@@ -112,8 +112,8 @@ class InTurn:
 class Tiles:
     """Runs a table once for each tile of a task, on the operands moved to that tile.
 
-    After the operands come the threads' arenas and the table. The numbers are the size of an arena, the
-    number of tiles and of tasks, and for each operand the bytes that it moves by with a tile and a task.
+    After the operands come the arenas and the table. The numbers are the bytes that the arena moves by with
+    a thread and a task, the number of tiles and of tasks, and the bytes of each operand with a tile and a task.
     """
 
     count: int
@@ -122,12 +122,14 @@ class Tiles:
         """Write the function."""
         arguments, _, task, thread = f.parameters
         numbers = arguments.at(2 * (self.count + 2), "i64")
-        tiles, tasks, bases = numbers.word(1), numbers.word(2), f.reserve(8 * (FIRST_SLOT + self.count))
+        tiles, tasks, bases = numbers.word(2), numbers.word(3), f.reserve(8 * (FIRST_SLOT + self.count))
         bases.at(8 * ABSOLUTE_SLOT).store(f.constant(0))
-        bases.at(8 * ARENA_SLOT).store(operand(f, self.count).at(thread * numbers.word(0)))
+        bases.at(8 * ARENA_SLOT).store(
+            operand(f, self.count).at(thread * numbers.word(0) + task * numbers.word(1))
+        )
         with f.loop(task * tiles // tasks, (task + 1) * tiles // tasks) as tile:
             with f.loop(0, self.count) as index:
-                offset = tile * numbers.word(index * 2 + 3) + task * numbers.word(index * 2 + 4)
+                offset = tile * numbers.word(index * 2 + 4) + task * numbers.word(index * 2 + 5)
                 bases.at(index + FIRST_SLOT, "ptr").store(operand(f, index).at(offset))
             run_table(f, operand(f, self.count + 1), bases)
         f.leave(f.constant(0, "i32"))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tape.backends.native.emit.arithmetic import identity
 from tape.backends.native.emit.control import SameBytes
-from tape.backends.native.lowering import Lowering, Unsupported, is_emitted, native, uniform
+from tape.backends.native.lowering import Lowering, Unsupported, is_emitted, native
 from tape.backends.native.rules.host import fail_if_any
 from tape.backends.native.rules.reductions import reduce_to
 from tape.backends.native.steps import (
@@ -124,7 +124,8 @@ def getitem(lowering: Lowering, node: Node) -> None:
     if arrays:
         if not is_emitted(x.dtype):
             raise Unsupported
-        if x.shape[-1] <= _MAX_MASKED and (mask := _one_per_row(lowering, node, arrays)):
+        is_cheap = x.shape[-1] <= _MAX_MASKED or lowering.peek(x).buffer.writable  # it is computed anyway
+        if is_cheap and (mask := _one_per_row(lowering, node, arrays)):
             # The maximum, unlike a sum, keeps the sign of a zero.
             lowest = literal(identity("maximum", x.dtype), native(x.dtype))
             chosen = apply("where", mask, lowering.read(x, x.shape), lowest)
@@ -177,9 +178,8 @@ def _order_for_copy(lowering: Lowering, node: Node) -> list[int] | None:
 def update(lowering: Lowering, node: Node) -> None:
     """``setitem`` and ``add_at``, in place when nothing reads the old array afterwards."""
     (x, given, *arrays), (result,) = node.inputs, node.outputs
-    is_cheap = given.dtype == x.dtype and (
-        uniform(x) is not None or max(x.shape[1:], default=0) <= _MAX_MASKED
-    )
+    is_uniform = not any(lowering.peek(x).strides)
+    is_cheap = given.dtype == x.dtype and (is_uniform or max(x.shape[1:], default=0) <= _MAX_MASKED)
     if is_cheap and len(given.shape) < 2 and (mask := _one_per_row(lowering, node, arrays)):
         old = lowering.read(x, x.shape)
         new = lowering.read_through(given, lambda view: view.insert(len(view.shape)).broadcast(x.shape))
