@@ -24,6 +24,7 @@ class GraphBuilder(Recorder):
         self.start = next_key()
         self.nodes: list[Node] = []
         self.values: dict[int, Value] = {}
+        self._shapes: dict[Any, Any] = {}  # equal ones are shared, to save memory
         self._scalars: dict[Any, Value] = {}
         self._arrays: dict[Any, list[tuple[bytes, Value]]] = defaultdict(list)
 
@@ -107,7 +108,7 @@ class GraphBuilder(Recorder):
         outputs = []
         for item in output if isinstance(output, tuple) else (output,):
             data = item._data
-            outputs.append(Value(data.shape, data.dtype))
+            outputs.append(Value(self._shapes.setdefault(shape := data.shape, shape), data.dtype))
             known[item._key] = outputs[-1]
         if isinstance(output, tuple) and len(output) == 1:
             kernel = FirstResult(kernel)

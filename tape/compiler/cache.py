@@ -122,9 +122,13 @@ class Cache:
     def _catch_up(self, recording: Recording, program: Program) -> None:
         """Run a recording's postponed ops as native code, if that is quicker than NumPy."""
         executable = self._known(program)
-        if executable is None and recording.postponer.is_worth_compiling(program.graph):
+        if (
+            executable is None
+            and program.graph.nodes
+            and recording.postponer.is_worth_compiling(program.graph)
+        ):
             with suppress(Exception):  # it is reported if the program is ever installed
-                executable = CPU.compile(program.optimized)
+                executable = program.compile()
                 self._early = program.key, executable
         if executable is not None:
             recording.catch_up(program.graph, executable)
@@ -192,19 +196,24 @@ class Cache:
         )
 
     def _install(self, site: Site, program: Program) -> None:
+        others = []
+        for candidate in site.candidates:
+            if candidate.agrees_with(program):
+                candidate.forget_nodes()
+            else:
+                others.append(candidate)
         try:
-            executable = self._known(program) or program.backend.compile(program.optimized)
+            executable = self._known(program) or program.compile()
         except Exception as error:
             self._rest(site, program.matching, Obstacle.unexpected(error))
             return
+        program.forget_nodes()
         self._early = None, None
         if not any(entry.executable is executable for entry in self.entries):
             self.compile_count += 1
-            self.journal.note_compile(program.description, program.optimized, executable)
+            self.journal.note_compile(program.description, program.op_counts.total())
         entry = Entry(program.link(executable), site, program, executable)
-        site.candidates = [program, *(c for c in site.candidates if not c.agrees_with(program))][
-            :MAX_VARIANTS
-        ]
+        site.candidates = [program, *others[: MAX_VARIANTS - 1]]
         siblings = [other for other in self.entries if other.site is site]
         kept = (other for other in self.entries if other not in siblings[MAX_VARIANTS - 1 :])
         self.entries = (entry, *kept)[:MAX_ENTRIES]

@@ -6,7 +6,6 @@ from typing import Any
 
 from tape.compiler.program import Program
 from tape.compiler.recording import Obstacle
-from tape.graph import Graph
 
 Description = Mapping[str, Any]
 
@@ -28,9 +27,9 @@ class Journal:
         self.last_miss = reason
         self.note(f"Recorded again, because {reason.cause}{f', at {reason.line}' if reason.line else ''}.")
 
-    def note_compile(self, description: Description, graph: Graph, executable: Any) -> None:
+    def note_compile(self, description: Description, count: int) -> None:
         previous, self._compiled_for = self._compiled_for, description
-        ops = f"{len(graph.nodes)} op{'s' * (len(graph.nodes) != 1)}"
+        ops = f"{count} op{'s' * (count != 1)}"
         if previous is None:
             self.events.append(f"Compiled {ops}.")
         elif previous != description or self.last_miss is None:

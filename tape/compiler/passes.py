@@ -1,5 +1,6 @@
 """Functions from graph to graph. Each takes time linear in the graph's size."""
 
+import array
 import hashlib
 import math
 from collections.abc import Hashable
@@ -161,24 +162,34 @@ def can_fail(node: Node) -> bool:
 
 
 def fingerprint(graph: Graph) -> Hashable:
-    """Something that two graphs share exactly when they are the same program."""
-    names: dict[Value, Hashable] = {value: position for position, value in enumerate(graph.inputs)}
-    rows: list[Hashable] = [(value.shape, value.dtype) for value in graph.inputs]
+    """Something small that two graphs share exactly when they are the same program."""
+    names: dict[Value, int] = {value: position for position, value in enumerate(graph.inputs)}
+    rows: dict[Hashable, int] = {}  # an unrolled loop repeats a few
+    text = array.array("i")
 
-    def name(value: Value) -> Hashable:
+    def write(*row: Hashable) -> None:
+        text.append(~rows.setdefault(row, len(rows)))
+
+    def name(value: Value) -> int:
         if value not in names:
             names[value] = len(names)
-            rows.append(freeze(value.constant))
+            write(freeze(value.constant))
         return names[value]
 
+    write(*[(value.shape, value.dtype) for value in graph.inputs])
     for node in graph.nodes:
         inputs = [names.get(value) or name(value) for value in node.inputs]
-        rows.append((node.op_type, node.kernel, freeze(node.attrs) if node.attrs else None, *inputs))
+        write(
+            node.op_type,
+            node.kernel,
+            freeze(node.attrs) if node.attrs else None,
+            *[y.shape for y in node.outputs],
+        )
+        text.extend(inputs)
         for value in node.outputs:
             names[value] = len(names)
-            rows.append(value.shape)
     outputs = tuple(map(name, graph.outputs))
-    return tuple(rows), outputs, *graph.replaces.items()
+    return text.tobytes(), tuple(rows), outputs, *graph.replaces.items()
 
 
 def freeze(x: Any) -> Any:

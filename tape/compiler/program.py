@@ -66,9 +66,13 @@ class Program:
             None,
         )
 
-    @cached_property
-    def optimized(self) -> Graph:
-        return (for_native_code if self.backend is CPU else optimize)(self.graph)
+    def compile(self) -> Executable:
+        return self.backend.compile((for_native_code if self.backend is CPU else optimize)(self.graph))  # type: ignore[no-any-return]
+
+    def forget_nodes(self) -> None:
+        """Free most of its memory, once it will not be compiled again. It then agrees only with its twins."""
+        vars(self).setdefault("_optimized_key", self.key)
+        self.graph.nodes.clear()
 
     @cached_property
     def _optimized_key(self) -> Any:

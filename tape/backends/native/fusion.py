@@ -151,11 +151,12 @@ def _join(new: Group, siblings: list[Group]) -> Group | None:
 
 
 def fuse(steps: list[Step]) -> list[Group]:
-    """Group the steps, in an order that respects every read and write."""
+    """Group the steps, in an order that respects every read and write. The list is left with the live ones."""
+    steps[:] = _live(steps)
     groups: list[Group] = []
     writer: dict[Buffer, Group] = {}
     readers: defaultdict[Buffer, list[Group]] = defaultdict(list)
-    for time, step in enumerate(_live(steps)):
+    for time, step in enumerate(steps):
         reads, writes = [view.buffer for view in step.reads], [view.buffer for view in step.writes]
         new = alone(step, time) if isinstance(step, Statement) else Group(time, step)
         new.needs = {writer[buffer] for buffer in reads + writes if buffer in writer}

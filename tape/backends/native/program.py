@@ -47,8 +47,10 @@ def build_program(
             _deliver(lowering, value, FIRST_SLOT + len(inputs) + index)
     if updates:
         update_inputs(lowering, updates)
-    calls = plan_calls(fuse(lowering.steps))
-    return Program(calls, *place_buffers(calls), lowering.host_ops), in_place
+    steps, host_ops = lowering.steps, lowering.host_ops
+    del lowering  # a long program's recipes take megabytes, which the next stages can reuse
+    calls = plan_calls(fuse(steps))
+    return Program(calls, *place_buffers(calls), host_ops), in_place
 
 
 def _deliver(lowering: Lowering, value: Value, slot: int) -> None:
