@@ -1,5 +1,6 @@
 """Running one op: on the backend of its inputs, and then past the active recorders."""
 
+import functools
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -145,6 +146,10 @@ def apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
 
 
 def _new_path(op: Op, count: int) -> Callable[..., Array]:
+    if (
+        local.context.postponer
+    ):  # a recording takes the general path, so it need not wait for one to be written
+        return functools.partial(apply_generally, op)
     return op.paths.setdefault(count, writers[0](op, count))
 
 
@@ -153,14 +158,16 @@ def entry_point(op: Op, reflected: bool = False) -> Callable[..., Array]:
     order = range(len(op.input_names))[:: -1 if reflected else 1]
 
     # It is written on first use, when the op has its rules, and then turns into that very function.
-    def write() -> None:
+    def first(inputs: tuple[Any, ...]) -> Array:
+        if local.context.postponer and len(inputs) == len(order):
+            return apply_generally(op, inputs[:: order.step], {})
         written: Any = writers[0](op, len(order), order)
         entry.__globals__.update(written.__globals__)
         entry.__code__ = written.__code__
+        return entry(*inputs)
 
-    code = compile("lambda *inputs: write() or entry(*inputs)", __file__, "eval")
-    entry = eval(code, {"__name__": __name__, "write": write})
-    entry.__globals__["entry"] = entry
+    code = compile("lambda *inputs: first(inputs)", __file__, "eval")
+    entry = eval(code, {"__name__": __name__, "first": first})
     return entry  # type: ignore[no-any-return]
 
 

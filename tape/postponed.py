@@ -23,12 +23,13 @@ class Postponed:
         on_demand: Called before the value is computed for someone who is waiting for it.
     """
 
-    __slots__ = ("ghost", "number", "on_demand", "recipe", "value")
+    __slots__ = ("ghost", "highest", "number", "on_demand", "recipe", "value")
 
     def __init__(self, ghost: Any, recipe: tuple[Any, ...], on_demand: Callable[[], None]) -> None:
         self.ghost, self.on_demand, self.number = ghost, on_demand, _count()
         self.recipe: Any = recipe
         self.value: Any = None
+        self.highest: int | None = None  # if it holds positions along an axis, the last of those
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

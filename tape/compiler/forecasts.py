@@ -14,6 +14,8 @@ from tape.backends.numpy_kernels import reduced_shape
 from tape.dispatch import Family, Op
 
 _VIEWS = (ops.identity, ops.stop_gradient, ops.real, ops.transpose, ops.broadcast_to)
+POSITIONS = (ops.argmax, ops.argmin, ops.argsort)
+"""The ops whose results are positions along an axis of their operand."""
 
 
 def is_view(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> bool:
@@ -40,7 +42,7 @@ def shape_of(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> tuple[in
         return reduced_shape(shapes[0], attrs["axis"], attrs["keepdims"])
     if op in (ops.argmax, ops.argmin):
         return reduced_shape(shapes[0], (attrs["axis"],), attrs["keepdims"])
-    if op.op_type in ("cumsum", "cumprod"):
+    if op.op_type in ("cumsum", "cumprod", "sort", "argsort"):
         return tuple(shapes[0])
     if op is ops.matmul and (x := shapes[0])[-1] == (y := shapes[1])[-2:][0]:
         return (*np.broadcast_shapes(x[:-2], y[:-2]), *x[-2:-1], *y[1:][-1:])

@@ -65,7 +65,12 @@ class Postponer:
             return None
         self.has_begun = True
         operands = [x if isinstance(given, Tensor) else self._kept(x) for given, x in zip(inputs, data)]
-        return Postponed(ghost, (kernel, op.in_place and op.in_place.eager, operands, attrs), self.stop)
+        result = Postponed(ghost, (kernel, op.in_place and op.in_place.eager, operands, attrs), self.stop)
+        if op in forecasts.POSITIONS:
+            result.highest = data[0].shape[attrs["axis"]] - 1
+        elif op in (ops.getitem, ops.reshape, ops.transpose, ops.broadcast_to, ops.identity):
+            result.highest = data[0].highest if type(data[0]) is Postponed else None
+        return result
 
     def _ghost(self, op: Op, data: Sequence[Any], attrs: dict[str, Any], follows: bool, largest: int) -> Any:
         ghosts = list(map(ghost_of, data))
@@ -74,10 +79,12 @@ class Postponer:
         size = _size(op, ghosts, attrs, largest)
         if not follows and size < LARGE:
             return None
+        positions = forecasts.indices(op, data)
+        ghosts[len(data) - len(positions) :] = map(_worst_case, positions)
         can_wait = (
             self.recording in local.context.recorders
             and not (op.destroys and size >= LARGE)  # it costs little now, and a copy later
-            and Postponed not in map(type, forecasts.indices(op, data))
+            and all(ghost is not None for ghost in ghosts)
             and not floating_point_errors_raise()
         )
         model = forecasts.forecast(op, ghosts, attrs) if can_wait else None
@@ -145,6 +152,13 @@ def _deliver(holders: Sequence[Tensor]) -> None:
     compute(x._data for x in holders)
     for x in holders:
         x._data = value_of(x._data)
+
+
+def _worst_case(positions: Any) -> Any:
+    """Positions that are in range only if these will be, or ``None`` if there is no telling."""
+    if type(positions) is not Postponed:
+        return positions
+    return None if positions.highest is None else np.broadcast_to(positions.highest, positions.shape)
 
 
 def _size(op: Op, operands: Sequence[Any], attrs: dict[str, Any], largest: int) -> int:

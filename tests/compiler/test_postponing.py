@@ -69,14 +69,25 @@ def changing_a_plain_array(x):
     return np.sum(first), np.sum(x * weights)
 
 
-def recovering(x):
-    y = np.exp(x)
-    for attempt in (lambda y: y + y.T, lambda y: y[[400]], lambda y: y @ y, lambda y: y.astype(int) ** -1):
+def recovering(attempt):
+    def f(x):
         try:
-            return attempt(y)
+            attempt(np.exp(x))
         except (ValueError, IndexError):
-            y = np.log(y) + 1
-    return y
+            return x + 1
+        return x
+
+    return f
+
+
+FAILURES = [
+    lambda y: y + y.T,
+    lambda y: y[[400]],
+    lambda y: y[:5][np.argsort(y[:, 0])],
+    lambda y: y[y.astype(int) * 400],
+    lambda y: y @ y,
+    lambda y: y.astype(int) ** -1,
+]
 
 
 @pytest.mark.parametrize("wrap", [np.array, tape.tensor])
@@ -87,7 +98,7 @@ def recovering(x):
         written_through_a_view,
         rebinding_scalars,
         changing_a_plain_array,
-        recovering,
+        *map(recovering, FAILURES),
         lambda x: (x * 2)[::2].T,
         lambda x: x * 2 if np.sum(x * x) > 0 else x,
         lambda x: np.sort(x * 2)[:, 0],

@@ -6,6 +6,7 @@ import pytest
 from tape.backends.cores import thread_count
 from tape.backends.native import compile_graph
 from tape.backends.native.program import build_program
+from tape.backends.native.table import all_calls
 from tape.graph import Slot
 from tests.native.graphs import Builder
 
@@ -212,3 +213,16 @@ def test_searchsorted(side, count, dtype):
     a = b.input(table)
     found = [b("searchsorted", a, b.input(v), side=side) for v in (wanted, table[1], table[:0])]
     assert b.check(*found).run(np.arange(count, 0, -1).astype(dtype), wanted, table[1], table[:0]) is None
+
+
+@pytest.mark.parametrize("shape", [(150_000,), (400, 390), (60, 62, 58)])
+def test_the_gradient_of_a_large_stencil_is_added_in_one_pass(shape):
+    b, rng = Builder(), np.random.default_rng(0)
+    total = b("negative", b.input(rng.normal(size=shape)))
+    for starts in rng.integers(3, size=(5, len(shape))).tolist():
+        index = tuple(slice(start, length - 2 + start) for start, length in zip(starts, shape))
+        term = b("square", b.input(rng.normal(size=[length - 2 for length in shape])))
+        total = b("add_at", total, term, index=index)
+    b.check(total)
+    calls = all_calls(build_program(b.graph(total))[0])
+    assert sum(call.writes[0].size > np.prod(shape) / 2 for call in calls) == 2

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from math import prod
 
+from tape.backends.native.stencils import merge_additions
 from tape.backends.native.steps import Call, Product, Statement, Step
 from tape.backends.native.views import Buffer, Shape, View, axis_order
 
@@ -152,7 +153,7 @@ def _join(new: Group, siblings: list[Group]) -> Group | None:
 
 def fuse(steps: list[Step]) -> list[Group]:
     """Group the steps, in an order that respects every read and write. The list is left with the live ones."""
-    steps[:] = _live(steps)
+    steps[:] = merge_additions(_live(steps))
     groups: list[Group] = []
     writer: dict[Buffer, Group] = {}
     readers: defaultdict[Buffer, list[Group]] = defaultdict(list)

@@ -1,6 +1,8 @@
 """Link a program into the table that native code walks: a routine and its operands for each call."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,9 @@ from tape.backends.native.jit import Compiled, compile_routines
 from tape.backends.native.steps import ABSOLUTE_SLOT, NOWHERE, Call, Program, Routine
 from tape.backends.native.threads import dispatcher
 from tape.backends.native.views import View
+
+_NEGLIGIBLE = 0.003  # Light code is up to five times slower.
+_CALL_CYCLES = 10
 
 
 def all_calls(program: Program) -> Iterator[Call]:
@@ -32,9 +37,36 @@ def link(program: Program, keep: list[Any], threads: bool) -> int:
     helpers = {item for call in calls for item in call.objects if hasattr(item, "emit")}
     if not threads and any(call.tasks > 1 for call in calls):
         helpers.add(InTurn())
-    compiled = compile_routines([*(call.routine for call in calls), *helpers])
+    light = _light_routines(program)
+    compiled = compile_routines([*(call.routine for call in calls if call.routine not in light), *helpers])
+    compiled |= compile_routines(light, is_light=True)
     keep += {item.code for item in compiled.values()}
     return _link(program, compiled, keep)
+
+
+def _shares(program: Program, repeats: float = 1) -> Iterator[tuple[Routine, float]]:
+    """Each call's routine, with the cycles that a run spends in its own code."""
+    for call in program.calls:
+        inner = [item for item in call.objects if isinstance(item, Program)]
+        times = call.work / max(1, inner[0].work) if inner else 0
+        own = times * _CALL_CYCLES * len(call.reads) if inner else call.work
+        yield call.routine, repeats * (_CALL_CYCLES + own)
+        for item in inner:
+            yield from _shares(item, repeats * max(1, times))
+
+
+def _light_routines(program: Program) -> dict[Routine, None]:
+    """The routines that, all together, take a negligible part of a run."""
+    totals: defaultdict[Routine, float] = defaultdict(float)
+    for routine, cycles in _shares(program):
+        totals[routine] += cycles
+    ranked = sorted(totals, key=totals.__getitem__)
+    limit = _NEGLIGIBLE * sum(totals.values())
+    return {
+        routine: None
+        for routine, sum_ in zip(ranked, accumulate(map(totals.__getitem__, ranked)))
+        if sum_ < limit
+    }
 
 
 def _link(program: Program, compiled: dict[Routine, Compiled], keep: list[Any]) -> int:
