@@ -189,7 +189,7 @@ def apply_generally(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Arr
             return foreign[0](op, inputs, attrs)
         values.append(x)
     postponer = None if plain else local.context.postponer
-    if postponer and (result := postponer(op, kernel, inputs, values, attrs)) is not None:
+    if postponer and (result := postponer.on_host(op, kernel, inputs, values, attrs)) is not None:
         return output_of(op, inputs, attrs, result)
     if postponed:
         values = list(map(value_of, values))

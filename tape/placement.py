@@ -15,9 +15,25 @@ from tape.backends.numpy_backend import CPU
 from tape.context import Exit, local
 from tape.dispatch import Family, Op, failure, offer
 from tape.errors import LeakError, TapeValueError, user_line
+from tape.postponed import Postponed, value_of
 from tape.tensors import Array, Placed, Tensor, is_tracked, wrap
 
 __all__ = ["device", "devices", "place", "register_device", "to_device"]
+
+
+class Awaited(Placed):
+    """The data of a tensor on a device, whose op ``function`` has recorded but not yet run."""
+
+    __slots__ = ("postponed",)
+    buffer = property(lambda self: value_of(self.postponed))
+
+    def __init__(self, backend: Backend, postponed: Postponed) -> None:
+        self.backend, self.postponed, self.shape, self.dtype = (
+            backend,
+            postponed,
+            postponed.shape,
+            postponed.dtype,
+        )
 
 
 @contextmanager
@@ -80,7 +96,7 @@ def _is_sharded(x: Tensor) -> bool:
 def wait(values: Any) -> None:
     """Return once the tensors in a nest have been computed. Only code that measures time needs this."""
     for x in nests.flatten(values)[0]:
-        if isinstance(x, Tensor) and type(x._data) is Placed:
+        if isinstance(x, Tensor) and type(x._data) in (Placed, Awaited):
             x._data.backend.wait(x._data.buffer)
 
 
@@ -136,8 +152,6 @@ class Following:
 
 def _apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
     """Run an op that has an input on a device."""
-    if postponer := local.context.postponer:
-        postponer.stop()
     if op is transfer or op in _UNCHANGED:
         data = inputs[0]._data
         output: Any = wrap(_moved(data, **attrs) if op is transfer else data)
@@ -150,13 +164,19 @@ def _apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
         if isinstance(x, Tensor):
             data = x._data
             if isinstance(data, Placed) and (backend is None or data.backend.name == backend.name):
-                backend, x = data.backend, data.buffer
+                backend, x = data.backend, data.postponed if type(data) is Awaited else data.buffer
             elif isinstance(data, Placed) or data.shape or is_tracked(x):
                 return _apply(op, _together(op, inputs), attrs)
             else:
-                x = data
+                x = value_of(data)
         buffers.append(x)
     assert backend is not None
+    if (postponer := local.context.postponer) and (
+        data := postponer.on_device(op, backend, inputs, buffers, attrs)
+    ):
+        offer(op, inputs, attrs, output := wrap(data))
+        return output
+    buffers = list(map(value_of, buffers))
     try:
         result = (backend.run_in_place if in_place else backend.run)(op.op_type, op.kernel, buffers, attrs)
     except Exception as error:
@@ -207,7 +227,7 @@ def run_on_device(executable: Any, data: list[Any], updates: Mapping[int, int]) 
     # The third reference is the argument's.
     spare = {place for place in updates if sys.getrefcount(data[place]) == 3 and _is_sole_holder(data[place])}
     buffers = [x.buffer if isinstance(x, Placed) else x for x in data]
-    if spare and hasattr(executable, "run_donating"):
+    if updates and hasattr(executable, "run_donating"):
         outputs = executable.run_donating(buffers, updates, spare)
         if outputs is None:
             for place in spare:

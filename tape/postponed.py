@@ -60,8 +60,10 @@ class Postponed:
         operands[:] = [x.value if type(x) is Postponed else x for x in operands]
         # The two references are the list's and the argument's.
         is_spare = in_place and sys.getrefcount(operands[0]) == 2 and operands[0].base is None
-        self.value = (in_place if is_spare else kernel)(*operands, **attrs)
-        self.recipe = None
+        self.resolve((in_place if is_spare else kernel)(*operands, **attrs))
+
+    def resolve(self, value: Any) -> None:
+        self.value, self.recipe = value, None
 
 
 def value_of(data: Any) -> Any:

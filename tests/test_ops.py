@@ -181,5 +181,5 @@ def test_every_op_is_reached_by_a_row():
                 row.function(*tensors(sample))
             for case in smooth_cases(row):
                 tape.jvp(case.gradient, case.args, case.directions)
-    compounds = {"conv", "gelu"}  # which only a derivative sees
+    compounds = {"nn.conv", "nn.gelu"}  # which only a derivative sees
     assert set(OPS) - reached <= {"to_device", "scan", *compounds}  # the first two have tests of their own

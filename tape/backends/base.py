@@ -32,6 +32,8 @@ class Backend(ABC):
 
     name = ""
     """What ``Tensor.device`` shows. ``register_device`` sets it."""
+    compiles_each_op = False
+    """Whether an op's first run is so slow that ``function`` should not run ops one by one while it records."""
 
     @abstractmethod
     def from_numpy(self, array: np.ndarray[Any, Any]) -> Any:
@@ -62,6 +64,10 @@ class Backend(ABC):
     def compile(self, graph: Graph) -> Executable:
         """Prepare ``graph`` to run many times, on buffers and ndarrays."""
         return _OpByOp(self, graph)
+
+    def has_dtype(self, dtype: np.dtype[Any]) -> bool:
+        """Whether the device can compute with ``dtype``."""
+        return True
 
     def wait(self, buffer: Any) -> None:  # noqa: B027 - a synchronous device has nothing to wait for
         """Return once ``buffer`` has been computed."""

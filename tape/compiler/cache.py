@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from tape.backends.numpy_backend import CPU
 from tape.compiler.arguments import Arguments
 from tape.compiler.explain import Journal
 from tape.compiler.postponing import Postponer
@@ -114,13 +113,13 @@ class Cache:
             self._rest(site, arguments.matching(), recording.obstacle or Obstacle.unexpected(error))
         else:
             self._decide(site, recording, program, before)
-            if recording.postponer.is_waiting and not recording.obstacle and program.backend is CPU:
+            if recording.postponer.is_waiting and not recording.obstacle:
                 self._catch_up(recording, program)
         self.journal.latest = arguments.description
         return recording.plain(result)
 
     def _catch_up(self, recording: Recording, program: Program) -> None:
-        """Run a recording's postponed ops as native code, if that is quicker than NumPy."""
+        """Run a recording's postponed ops as compiled code, if that is quicker than one by one."""
         executable = self._known(program)
         if (
             executable is None
@@ -131,7 +130,7 @@ class Cache:
                 executable = program.compile()
                 self._early = program.key, executable
         if executable is not None:
-            recording.catch_up(program.graph, executable)
+            recording.catch_up(program.graph, program.backend, executable)
 
     def _known(self, program: Program) -> Any:
         """The executable of an equal program, if there is one."""

@@ -1,9 +1,10 @@
 """The shape, dtype and layout of an op's result, found without its values.
 
-NumPy is asked wherever it can be, on a corner of each operand or on booleans. A forecast raises where the op
-would, and there is none for an op that could fail because of a value.
+NumPy is asked wherever it can be, on a corner of each operand or on booleans. There is no forecast for an op
+that would raise, or that could because of a value.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,19 +14,10 @@ from tape import ops
 from tape.backends.numpy_kernels import reduced_shape
 from tape.dispatch import Family, Op
 
-_VIEWS = (ops.identity, ops.stop_gradient, ops.real, ops.transpose, ops.broadcast_to)
 POSITIONS = (ops.argmax, ops.argmin, ops.argsort)
 """The ops whose results are positions along an axis of their operand."""
-
-
-def is_view(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> bool:
-    """Whether the op costs nothing, whatever the size of its operand."""
-    if op is ops.reshape:
-        try:
-            return operands[0].reshape(attrs["shape"], copy=False) is not None
-        except (TypeError, ValueError):
-            return False
-    return op in _VIEWS or (op is ops.getitem and len(operands) == 1)
+_VIEWS = (ops.identity, ops.stop_gradient, ops.real, ops.transpose, ops.broadcast_to)
+_PRODUCTS_PER_ELEMENT = 64
 
 
 def indices(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
@@ -33,32 +25,61 @@ def indices(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
     return operands[len(op.input_names) - 1 :] if op.op_type in ("getitem", "setitem", "add_at") else ()
 
 
-def shape_of(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> tuple[int, ...] | None:
-    """The shape of the result of an op that computes, rather than moves, elements."""
-    shapes: list[Any] = [getattr(x, "shape", ()) for x in operands]
-    if op.family is Family.ELEMENTWISE:
-        return np.broadcast_shapes(*shapes)
-    if op.family is Family.REDUCTION:
-        return reduced_shape(shapes[0], attrs["axis"], attrs["keepdims"])
-    if op in (ops.argmax, ops.argmin):
-        return reduced_shape(shapes[0], (attrs["axis"],), attrs["keepdims"])
-    if op.op_type in ("cumsum", "cumprod", "sort", "argsort"):
-        return tuple(shapes[0])
-    if op is ops.matmul and (x := shapes[0])[-1] == (y := shapes[1])[-2:][0]:
-        return (*np.broadcast_shapes(x[:-2], y[:-2]), *x[-2:-1], *y[1:][-1:])
-    return None
+def size(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> int:
+    """About how many elements an op goes through: none if it only makes a view, and otherwise at least one."""
+    if _is_view(op, operands, attrs):
+        return 0
+    if op is ops.getitem:
+        table, *positions = operands
+        return max(1, max(map(np.size, positions)) * math.prod(np.shape(table)[len(positions) :]))
+    shape = _shape(op, operands, attrs)
+    count = math.prod(shape or ())
+    if op is ops.matmul and shape:
+        count += count * operands[0].shape[-1] // _PRODUCTS_PER_ELEMENT
+    return max(1, count, *map(np.size, operands))
 
 
 def forecast(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """An array or a scalar like the result, whose memory may be untouched; or ``None``."""
-    if not op.built_in:
+    try:
+        if _is_view(op, operands, attrs):
+            return op.kernel(*operands, **attrs)
+        return (_moved if op.family is Family.MOVE else _computed)(op, operands, attrs)
+    except Exception:  # the op itself then raises the error that the plain function would
         return None
-    if op.family is Family.MOVE:
-        return _moved(op, operands, attrs)
-    shape = shape_of(op, operands, attrs)
+
+
+def _is_view(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> bool:
+    if op is ops.reshape:
+        try:
+            return np.asarray(operands[0]).reshape(attrs["shape"], copy=False) is not None
+        except ValueError:
+            return False
+    return op in _VIEWS or (op is ops.getitem and len(operands) == 1)
+
+
+def _shape(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> tuple[int, ...] | None:
+    """The shape of the result of a built-in op that computes elements, if its operands fit and it cannot fail."""
+    shapes: list[Any] = list(map(np.shape, operands))
+    try:
+        if op.family is Family.ELEMENTWISE and op.built_in:
+            return np.broadcast_shapes(*shapes)
+        if op is ops.matmul and (x := shapes[0])[-1] == (y := shapes[1])[-2:][0]:
+            return (*np.broadcast_shapes(x[:-2], y[:-2]), *x[-2:-1], *y[1:][-1:])
+    except (ValueError, IndexError):
+        return None
+    if op.family is Family.REDUCTION:
+        return reduced_shape(shapes[0], attrs["axis"], attrs["keepdims"])
+    if op in (ops.argmax, ops.argmin):
+        return reduced_shape(shapes[0], (attrs["axis"],), attrs["keepdims"])
+    return tuple(shapes[0]) if op.op_type in ("cumsum", "cumprod", "sort", "argsort") else None
+
+
+def _computed(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    shape = _shape(op, operands, attrs)
     if shape is None:
         return None
-    corners = [x[(slice(2),) * x.ndim] if getattr(x, "shape", ()) else x for x in operands]
+    corners = [x[(slice(2),) * x.ndim] if np.ndim(x) else x for x in operands]
     with np.errstate(all="ignore"):
         sample = op.kernel(*corners, **attrs)
     if isinstance(sample, tuple) or (op.op_type == "power" and sample.dtype.kind in "iu"):

@@ -1,11 +1,11 @@
-"""Recording large ops without running them, so that a function's first results come from native code too.
+"""Recording costly ops without running them, so that a function's first results come from compiled code too.
 
-From the first large op on, results are ``Postponed``. If the call ends without having looked at one, its
-compiled graph supplies them all. Otherwise NumPy catches up, and the rest of the call runs as usual.
+An op is costly if it is large, or if its device would compile it by itself. From the first such op on, results
+are ``Postponed``. If the call ends without having looked at one, its compiled graph supplies them all.
+Otherwise the ops catch up one by one, and the rest of the call runs as usual.
 """
 
 import gc
-import math
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,21 +13,23 @@ from typing import Any
 import numpy as np
 
 from tape import ops
+from tape.backends.base import HOST_TYPES, Backend
 from tape.compiler import forecasts
 from tape.compiler.contents import floating_point_errors_raise
 from tape.context import Recorder, local
 from tape.dispatch import Op
+from tape.gradients.partials import zeros
 from tape.graph import Graph, Value
+from tape.placement import Awaited
 from tape.postponed import Postponed, compute, ghost_of, value_of
 from tape.recording.trace import Trace
-from tape.tensors import Deferred, Tensor
+from tape.tensors import Deferred, Placed, Tensor
 
 LARGE = 1 << 16
 """The elements of an op that is worth postponing."""
-WORTH_COMPILING = 1 << 23
-"""The elements, in all the postponed ops, that NumPy takes about as long over as compiling does."""
+_WORTH_COMPILING = 1 << 23  # elements, in all the postponed ops, that take NumPy about as long as compiling
 _ELEMENTS_PER_NODE = 1 << 13  # what planning one node costs
-_PRODUCTS_PER_ELEMENT = 64
+_KEEP_POSITIONS = (ops.getitem, ops.reshape, ops.transpose, ops.broadcast_to, ops.identity)
 
 
 class Postponer:
@@ -46,57 +48,70 @@ class Postponer:
     def is_waiting(self) -> bool:
         return self.is_active and self.has_begun
 
-    def __call__(self, op: Op, kernel: Any, inputs: Sequence[Any], data: Sequence[Any], attrs: Any) -> Any:
+    def on_host(self, op: Op, kernel: Any, inputs: Sequence[Any], data: Sequence[Any], attrs: Any) -> Any:
         """What stands for the result of an op, or ``None`` if it must run now."""
-        if not self.is_active:
-            return None
         follows, largest = False, 0
         for x in data:
             follows = follows or type(x) is Postponed
             largest = max(largest, getattr(x, "size", 1))
-        if not follows and largest * largest < LARGE:  # two operands can broadcast to their product
+        # Two operands can broadcast to their product.
+        if not self.is_active or (not follows and largest * largest < LARGE):
             return None
-        try:
-            ghost = self._ghost(op, data, attrs, follows, largest)
-        except Exception:  # the op itself raises the error that the plain function would
-            self.stop()
-            return None
-        if ghost is None:
-            return None
-        self.has_begun = True
-        operands = [x if isinstance(given, Tensor) else self._kept(x) for given, x in zip(inputs, data)]
-        result = Postponed(ghost, (kernel, op.in_place and op.in_place.eager, operands, attrs), self.stop)
-        if op in forecasts.POSITIONS:
-            result.highest = data[0].shape[attrs["axis"]] - 1
-        elif op in (ops.getitem, ops.reshape, ops.transpose, ops.broadcast_to, ops.identity):
-            result.highest = data[0].highest if type(data[0]) is Postponed else None
-        return result
-
-    def _ghost(self, op: Op, data: Sequence[Any], attrs: dict[str, Any], follows: bool, largest: int) -> Any:
         ghosts = list(map(ghost_of, data))
-        if forecasts.is_view(op, ghosts, attrs):
-            return op.kernel(*ghosts, **attrs) if follows else None
-        size = _size(op, ghosts, attrs, largest)
+        size = forecasts.size(op, ghosts, attrs)
         if not follows and size < LARGE:
             return None
-        positions = forecasts.indices(op, data)
-        ghosts[len(data) - len(positions) :] = map(_worst_case, positions)
-        can_wait = (
-            self.recording in local.context.recorders
-            and not (op.destroys and size >= LARGE)  # it costs little now, and a copy later
-            and all(ghost is not None for ghost in ghosts)
-            and not floating_point_errors_raise()
-        )
-        model = forecasts.forecast(op, ghosts, attrs) if can_wait else None
-        if model is None:
+        # A write in place costs little now, and a copy later.
+        ghost = None if op.destroys and size >= LARGE else self._forecast(op, data, ghosts, attrs)
+        if ghost is None:
             self.stop()
             return None
-        self.work += max(size, model.size)
-        if not model.shape:
-            return model
-        if len(self._zeros) < model.nbytes:
-            self._zeros = bytes(model.nbytes)
-        return np.ndarray(model.shape, model.dtype, self._zeros, strides=model.strides)
+        if size and ghost.shape:
+            self._zeros = self._zeros if len(self._zeros) >= ghost.nbytes else bytes(ghost.nbytes)
+            ghost = np.ndarray(ghost.shape, ghost.dtype, self._zeros, strides=ghost.strides)
+        self.work += size
+        return self._postponed(op, ghost, (kernel, op.in_place and op.in_place.eager), inputs, data, attrs)
+
+    def on_device(
+        self, op: Op, backend: Backend, inputs: Sequence[Any], data: Sequence[Any], attrs: Any
+    ) -> Any:
+        """The same for an op on a device, whose ``data`` are buffers, postponed buffers and host values."""
+        if not (self.is_active and backend.compiles_each_op):
+            return None
+        ghosts = [zeros(x.shape, x.dtype) if hasattr(x, "shape") else x for x in data]
+        count = len(forecasts.indices(op, data))
+        known = [*data[: len(data) - count], *(_on_host(backend, x) for x in data[len(data) - count :])]
+        ghost = self._forecast(op, known, ghosts, attrs)
+        is_foreign = any(np.result_type(x).kind == "V" for x in ghosts)  # bfloat16 has the device's own rules
+        if ghost is None or is_foreign or not backend.has_dtype(ghost.dtype):
+            self.stop()
+            return None
+
+        def kernel(*buffers: Any, **attrs: Any) -> Any:
+            return backend.run(op.op_type, op.kernel, buffers, attrs)
+
+        self.work += _WORTH_COMPILING // 2
+        ghost = zeros(ghost.shape, ghost.dtype)
+        return Awaited(backend, self._postponed(op, ghost, (kernel, None), inputs, data, attrs))
+
+    def _forecast(self, op: Op, data: Sequence[Any], ghosts: list[Any], attrs: Any) -> Any:
+        """Something like the result of an op that is sure not to raise; otherwise ``None``."""
+        positions = [*map(_worst_case, forecasts.indices(op, data))]
+        if self.recording not in local.context.recorders or floating_point_errors_raise():
+            return None
+        if any(x is None for x in positions):
+            return None
+        return forecasts.forecast(op, [*ghosts[: len(data) - len(positions)], *positions], attrs)
+
+    def _postponed(self, op: Op, ghost: Any, kernels: Any, inputs: Any, data: Any, attrs: Any) -> Postponed:
+        self.has_begun = True
+        operands = [x if isinstance(given, Tensor) else self._kept(x) for given, x in zip(inputs, data)]
+        result = Postponed(ghost, (*kernels, operands, attrs), self.stop)
+        if op in forecasts.POSITIONS:
+            result.highest = data[0].shape[attrs["axis"]] - 1
+        elif op in _KEEP_POSITIONS and type(data[0]) is Postponed:
+            result.highest = data[0].highest
+        return result
 
     def _kept(self, x: Any) -> Any:
         """An operand that is not a tensor's, safe from later writes."""
@@ -117,27 +132,28 @@ class Postponer:
             x
             for x in (*self._written, *objects)
             if issubclass(type(x), Tensor) and type(x) is not Deferred
-            if type(getattr(x, "_data", None)) is Postponed
+            if type(getattr(x, "_data", None)) in (Postponed, Awaited)
         ]
 
     def stop(self) -> None:
-        """Have NumPy compute what tensors are waiting for, and postpone nothing more."""
+        """Compute what tensors are waiting for, op by op, and postpone nothing more."""
         was_waiting, self.is_active = self.is_waiting, False
         if was_waiting:
             _deliver(self._holders())
 
     def is_worth_compiling(self, graph: Graph) -> bool:
-        return self.work >= WORTH_COMPILING + _ELEMENTS_PER_NODE * len(graph.nodes)
+        return self.work >= _WORTH_COMPILING + _ELEMENTS_PER_NODE * len(graph.nodes)
 
-    def fill(self, values: Mapping[int, Value], outputs: Mapping[Value, Any]) -> None:
-        """Take what the recording's graph has computed. ``values`` has the graph's value for each key."""
-        for x in self._holders():
-            if (output := outputs.get(values.get(x._key))) is not None:  # type: ignore[arg-type]
-                x._data.value, x._data.recipe = (
-                    output if isinstance(x._data, np.ndarray) else output[()],
-                    None,
-                )
-        _deliver([x for x in self._holders() if x._data.recipe is None])
+    def fill(self, values: Mapping[int, Value], outputs: Mapping[Value | None, Any]) -> None:
+        """Take the data that the recording's graph has computed. ``values`` has its value for each key."""
+        holders = self._holders()
+        for x in holders:
+            output, data = outputs.get(values.get(x._key)), _awaited(x._data)
+            if type(output) is Placed and type(x._data) is Awaited:
+                data.resolve(output.buffer)
+            elif type(output) is np.ndarray:
+                data.resolve(output if isinstance(data, np.ndarray) else output[()])
+        _deliver([x for x in holders if _awaited(x._data).recipe is None])
 
     def finish(self) -> None:
         """Compute the tensors that outlive the recording. Most of those that still wait die with it."""
@@ -148,10 +164,23 @@ class Postponer:
             _deliver([x for ref in holders if (x := ref()) is not None])
 
 
+def _awaited(data: Any) -> Any:
+    return data.postponed if type(data) is Awaited else data
+
+
 def _deliver(holders: Sequence[Tensor]) -> None:
-    compute(x._data for x in holders)
+    compute(_awaited(x._data) for x in holders)
     for x in holders:
-        x._data = value_of(x._data)
+        data = x._data
+        x._data = Placed(data.backend, data.buffer) if type(data) is Awaited else value_of(data)
+
+
+def _on_host(backend: Backend, positions: Any) -> Any:
+    """Positions from a device, so that they can be checked. They seldom depend on much, so the rest can wait."""
+    if type(positions) is Postponed and positions.highest is None:
+        compute([positions])
+        positions = positions.value
+    return positions if isinstance(positions, HOST_TYPES) else backend.to_host(positions)
 
 
 def _worst_case(positions: Any) -> Any:
@@ -159,13 +188,3 @@ def _worst_case(positions: Any) -> Any:
     if type(positions) is not Postponed:
         return positions
     return None if positions.highest is None else np.broadcast_to(positions.highest, positions.shape)
-
-
-def _size(op: Op, operands: Sequence[Any], attrs: dict[str, Any], largest: int) -> int:
-    """About how many elements an op goes through."""
-    if op is ops.getitem:
-        table, *positions = operands
-        return int(max(map(np.size, positions)) * math.prod(table.shape[len(positions) :]))
-    size = math.prod(forecasts.shape_of(op, operands, attrs) or ())
-    depth = operands[0].shape[-1] if op is ops.matmul else 0
-    return max(largest, size, size * depth // _PRODUCTS_PER_ELEMENT)

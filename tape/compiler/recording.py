@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tape import ops
+from tape.backends.numpy_backend import CPU
 from tape.compiler.arguments import Arguments, Substitution, children, rebuilt
 from tape.compiler.builder import GraphBuilder
 from tape.compiler.contents import error_state, floating_point_errors_raise
@@ -21,6 +22,7 @@ from tape.context import Exit, local
 from tape.dispatch import Op
 from tape.errors import Line, user_line
 from tape.graph import Graph, Value
+from tape.placement import run_on_device
 from tape.postponed import value_of
 from tape.tensors import Placed, Tensor, defer, leak, read
 from tape.views import View
@@ -152,14 +154,19 @@ class Recording(GraphBuilder):
                 self.obstacle = self.obstacle or Obstacle.unexpected(error)
             self.state_source = self.source.without(range(len(self.arguments.source.lines), arithmetic))
 
-    def catch_up(self, graph: Graph, executable: Any) -> None:
+    def catch_up(self, graph: Graph, backend: Any, executable: Any) -> None:
         """Take the postponed results from a run of this recording's ``graph``, if it can be run."""
         first_data = {found.value: found.data() for found in self.inputs.values()}
         inputs = [first_data[value] for value in graph.inputs]
-        if all(x is not None for x in inputs):
-            for position in executable.overwritten:
-                inputs[position] = inputs[position].copy()
-            self.postponer.fill(self.values, dict(zip(graph.outputs, executable.run(*inputs) or ())))
+        if any(x is None for x in inputs):
+            return
+        for position in getattr(executable, "overwritten", ()):
+            inputs[position] = inputs[position].copy()
+        # No input is spare, as each is held here too; but naming the updates compiles what later calls will run.
+        outputs = (
+            executable.run(*inputs) if backend is CPU else run_on_device(executable, inputs, graph.replaces)
+        )
+        self.postponer.fill(self.values, dict(zip(graph.outputs, outputs or ())))
 
     def expose(self, tensor: Tensor) -> Any:
         """The ndarray that a stand-in stands for, which code that is not recorded may even write to."""

@@ -108,7 +108,7 @@ def _gated_slope(g: Array, x: Array) -> Array:
 
 
 # The gate is as large as a network's widest layer, and is computed again rather than saved.
-_gated = compound("gelu", lambda x: x * _special().ndtr(x), Family.ELEMENTWISE, "x")
+_gated = compound("nn.gelu", lambda x: x * _special().ndtr(x), Family.ELEMENTWISE, "x")
 define(_gated, _gated_slope)
 
 

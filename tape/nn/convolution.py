@@ -65,7 +65,7 @@ def _reverse(g: Array, x: Array, weight: Array, needed: list[bool], axes: Any, g
     return [by_x, by_weight]
 
 
-_slide = compound("conv", _filtered, Family.BILINEAR, "x weight")
+_slide = compound("nn.conv", _filtered, Family.BILINEAR, "x weight")
 define_joint(_slide, _reverse)
 
 

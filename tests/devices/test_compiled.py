@@ -46,6 +46,29 @@ def trainer(device):
     return w, step
 
 
+def test_a_recording_compiles_its_float_ops_only_as_a_whole(device, monkeypatch):
+    w, labels = tape.Variable(np.eye(3), device=device), tape.tensor([2, 0], device=device)
+    x, optimizer = tape.tensor(np.ones((2, 3)), device=device), tape.optim.SGD([w], lr=0.5)
+
+    @tape.function
+    def step(x, labels):
+        with tape.GradientTape() as t:
+            loss = tape.nn.cross_entropy(x @ w, labels)
+        optimizer.step(t.gradient(loss, [w]))
+        return loss
+
+    backend, ran = w._data.backend, []
+    run = backend.run
+    monkeypatch.setattr(backend, "run", lambda op_type, *rest: ran.append(op_type) or run(op_type, *rest))
+    assert np.isclose(step(x, labels).item(), np.log(3))
+    assert np.allclose(w.numpy(), np.eye(3) - 0.5 * (1 / 3 - np.array([0.5, 0, 0.5])))
+    assert set(ran) <= {"not_equal", "multiply", "less", "where"}  # for the labels, which are checked
+    before = w.numpy()
+    with pytest.raises((IndexError, ValueError)):
+        step(x, labels + 1)
+    assert (w.numpy() == before).all()
+
+
 def test_a_training_step_is_one_call_that_does_not_wait(device, calls):
     (w, step), (host_w, host_step) = trainer(device), trainer("cpu")
     step = tape.function(step)

@@ -68,6 +68,6 @@ def test_only_the_documented_ops_lack_a_kernel(device):
     registry.load_everything()
     elementwise = {name for name, op in dispatch.OPS.items() if op.family is dispatch.Family.ELEMENTWISE}
     special = {name for name in [*elementwise, *dir(scipy.special)] if not hasattr(np, name)}
-    # The layers of tape.nn are single ops only on the host.
+    # Two layers of tape.nn are single ops only to a derivative.
     lacking = {name for name in dispatch.OPS.keys() - KERNELS.keys() - special if not name.startswith("nn.")}
     assert lacking == {"nonzero", "logm", "sqrtm", "solve_sylvester", "dst"}

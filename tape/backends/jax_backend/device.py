@@ -22,20 +22,25 @@ class JaxBackend(Backend):
         self.sharding = sharding
         self.platform = next(iter(sharding.device_set)).platform
         self.is_local = sharding.is_fully_addressable  # all its devices are this process's
+        self.compiles_each_op = isinstance(sharding, jax.sharding.SingleDeviceSharding)  # else layouts matter
         self.ops = EagerOps(self.check_dtype)
 
     def __repr__(self) -> str:
         return f"<device {self.name}>"
 
+    def has_dtype(self, dtype: np.dtype[Any]) -> bool:
+        return dtype.char not in ("gGdD" if self.platform == "tpu" else "gG")
+
     def check_dtype(self, dtype: np.dtype[Any]) -> None:
         """Raise unless the device can compute with ``dtype``."""
-        if self.platform == "tpu" and dtype in (np.float64, np.complex128):
-            raise TapeTypeError(
-                f"{self.name!r} has no {dtype}: a TPU computes in 32 bits at most. Make tensors, and the arrays "
-                "that meet them, float32 or bfloat16, with dtype=np.float32 or .astype(np.float32)."
-            )
+        if self.has_dtype(dtype):
+            return
         if dtype.char in "gG":
             raise TapeTypeError(f"{self.name!r} has no {dtype}. Cast to float64, or use the device 'cpu'.")
+        raise TapeTypeError(
+            f"{self.name!r} has no {dtype}: a TPU computes in 32 bits at most. Make tensors, and the arrays "
+            "that meet them, float32 or bfloat16, with dtype=np.float32 or .astype(np.float32)."
+        )
 
     def from_numpy(self, array: np.ndarray[Any, Any]) -> Any:
         self.check_dtype(array.dtype)

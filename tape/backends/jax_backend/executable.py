@@ -99,7 +99,7 @@ class JaxExecutable:
             return None
         if self.whole is None:
             return self._run_steps(operands)
-        donated = self._donated(inputs, updates) if spare else ()
+        donated = self._donated(inputs, updates)
         for place, _ in donated:
             if place not in spare:  # a copy is cheaper than a program for each set of spare inputs
                 with jax.enable_x64(True):
