@@ -29,6 +29,7 @@ LARGE = 1 << 16
 """The elements of an op that is worth postponing."""
 _WORTH_COMPILING = 1 << 23  # elements, in all the postponed ops, that take NumPy about as long as compiling
 _ELEMENTS_PER_NODE = 1 << 13  # what planning one node costs
+_RECIPE_BYTES, _MOST_HELD = 1 << 10, 1 << 27
 _KEEP_POSITIONS = (ops.getitem, ops.reshape, ops.transpose, ops.broadcast_to, ops.identity)
 
 
@@ -40,6 +41,7 @@ class Postponer:
         self.is_active = True
         self.has_begun = False
         self.work = 0
+        self._held = 0  # the bytes that waiting keeps alive; large operands would be kept anyway
         self._written: list[Tensor] = []
         self._copies = Trace()
         self._zeros = b""  # the memory of all the ghosts
@@ -99,13 +101,14 @@ class Postponer:
         positions = [*map(_worst_case, forecasts.indices(op, data))]
         if self.recording not in local.context.recorders or floating_point_errors_raise():
             return None
-        if any(x is None for x in positions):
+        if self._held > _MOST_HELD or any(x is None for x in positions):
             return None
         return forecasts.forecast(op, [*ghosts[: len(data) - len(positions)], *positions], attrs)
 
     def _postponed(self, op: Op, ghost: Any, kernels: Any, inputs: Any, data: Any, attrs: Any) -> Postponed:
         self.has_begun = True
         operands = [x if isinstance(given, Tensor) else self._kept(x) for given, x in zip(inputs, data)]
+        self._held += _RECIPE_BYTES + sum(x.nbytes for x in data if type(x) is np.ndarray and x.size < LARGE)
         result = Postponed(ghost, (*kernels, operands, attrs), self.stop)
         if op in forecasts.POSITIONS:
             result.highest = data[0].shape[attrs["axis"]] - 1

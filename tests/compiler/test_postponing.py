@@ -111,6 +111,22 @@ def test_results_are_the_plain_functions(f, wrap, postponing):
     check(f, (wrap(X),), repeats=2)
 
 
+def test_waiting_keeps_only_so_many_temporaries_alive():
+    def f(x, row):
+        total = np.sum(x * 2)
+        for step in range(1500):
+            total = total + (row + step)
+        return total
+
+    row = tape.tensor(np.zeros(50_000))
+    tracemalloc.start()
+    total = tape.function(f)(tape.tensor(X), row)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 500 * row.nbytes
+    assert np.allclose(total.numpy(), 2 * X.sum() + sum(range(1500)))
+
+
 def test_an_error_leaves_the_updates_that_came_before_it():
     w = tape.Variable(X)
 
