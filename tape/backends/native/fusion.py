@@ -11,6 +11,7 @@ from tape.backends.native.views import Buffer, Shape, View, axis_order
 _MAX_COST, _MAX_VIEWS = 200, 24  # Larger loops spill registers, and recur less often in unrolled programs.
 _MAX_MOVED = 16
 _SIBLINGS_FROM_SIZE = 512
+_CACHED_SIZE = 16_384
 
 
 @dataclass(eq=False, slots=True)
@@ -132,6 +133,9 @@ def _merge(group: Group, new: Group) -> bool:
             shape, members = new.shape, moved
         else:
             return False
+        mine = {view for member in members for view in member.views.values()}
+        if prod(shape) >= _CACHED_SIZE and mine.isdisjoint(added[0].views.values()):
+            return False  # They would go through an array in different orders, which no tiling can serve.
     if not all(_is_safe_after(m, added[0]) and _is_safe_after(added[0], m) for m in members):
         return False
     if not _move_before(group, new.needs):
