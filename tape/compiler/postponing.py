@@ -6,6 +6,7 @@ Otherwise the ops catch up one by one, and the rest of the call runs as usual.
 """
 
 import gc
+import mmap
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -44,7 +45,7 @@ class Postponer:
         self._held = 0  # the bytes that waiting keeps alive; large operands would be kept anyway
         self._written: list[Tensor] = []
         self._copies = Trace()
-        self._zeros = b""  # the memory of all the ghosts
+        self._zeros = memoryview(b"")  # the memory of all the ghosts, which is hardly touched
 
     @property
     def is_waiting(self) -> bool:
@@ -69,7 +70,8 @@ class Postponer:
             self.stop()
             return None
         if size and ghost.shape:
-            self._zeros = self._zeros if len(self._zeros) >= ghost.nbytes else bytes(ghost.nbytes)
+            if len(self._zeros) < ghost.nbytes:
+                self._zeros = memoryview(mmap.mmap(-1, ghost.nbytes)).toreadonly()
             ghost = np.ndarray(ghost.shape, ghost.dtype, self._zeros, strides=ghost.strides)
         self.work += size
         return self._postponed(op, ghost, (kernel, op.in_place and op.in_place.eager), inputs, data, attrs)

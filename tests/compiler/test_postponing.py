@@ -34,7 +34,7 @@ def test_the_first_calls_make_no_large_temporary():
         loss = step(x)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        assert peak < 2.5 * x.nbytes  # of which two blocks are never touched; eager takes five
+        assert peak < 1.5 * x.nbytes  # one block, which is never touched
         assert np.isclose(loss.item(), np.mean(np.sin(expected * x.numpy()) ** 2))
         expected -= np.mean(np.sin(2 * expected * x.numpy()) * x.numpy())
         assert np.isclose(w.item(), expected)
