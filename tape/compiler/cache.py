@@ -12,7 +12,7 @@ from typing import Any
 from tape.compiler.arguments import Arguments
 from tape.compiler.explain import Journal
 from tape.compiler.postponing import Postponer
-from tape.compiler.program import Program
+from tape.compiler.program import Compiled, Program
 from tape.compiler.recording import Obstacle, Recording
 from tape.compiler.source import Source
 from tape.context import local
@@ -59,7 +59,7 @@ class Entry:
     call: Any
     site: Site | None
     program: Program | None = None
-    executable: Any = None
+    compiled: Compiled | None = None
 
     def collect_hits(self) -> int:
         hits, self.call.__globals__["hits"] = self.call.__globals__.get("hits", 0), 0
@@ -78,7 +78,7 @@ class Cache:
         self.overall = Account()
         self.journal = Journal()
         self.warned = False
-        self._early: tuple[Any, Any] = None, None  # the key and executable of a program seen only once
+        self._early: Compiled | None = None  # for a program that has been recorded only once
         inner = inspect.unwrap(f)
         code = getattr(inner, "__code__", None)
         self.name = getattr(f, "__qualname__", type(f).__name__)
@@ -86,7 +86,9 @@ class Cache:
         self.parameters = code.co_varnames[inspect.ismethod(inner) : code.co_argcount] if code else ()
 
     def explain(self) -> str:
-        compiled = [(e.program, e.executable) for e in reversed(self.entries) if e.program is not None]
+        compiled = [
+            (e.program, e.compiled.executable) for e in reversed(self.entries) if e.program and e.compiled
+        ]
         return self.journal.report(self.name, self.compile_count, compiled)
 
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -114,28 +116,22 @@ class Cache:
         else:
             self._decide(site, recording, program, before)
             if recording.postponer.is_waiting and not recording.obstacle:
-                self._catch_up(recording, program)
+                with suppress(Exception):  # the ops then run one by one
+                    self._catch_up(recording, program, is_first=not before)
         self.journal.latest = arguments.description
         return recording.plain(result)
 
-    def _catch_up(self, recording: Recording, program: Program) -> None:
-        """Run a recording's postponed ops as compiled code, if that is quicker than one by one."""
-        executable = self._known(program)
-        if (
-            executable is None
-            and program.graph.nodes
-            and recording.postponer.is_worth_compiling(program.graph)
-        ):
-            with suppress(Exception):  # it is reported if the program is ever installed
-                executable = program.compile()
-                self._early = program.key, executable
-        if executable is not None:
-            recording.catch_up(program.graph, program.backend, executable)
+    def _catch_up(self, recording: Recording, program: Program, is_first: bool) -> None:
+        """Run a recording's postponed ops as compiled code. A first one will most likely be compiled anyway."""
+        compiled = self._known(program)
+        if compiled is None and is_first and recording.postponer.is_worth_compiling(program.graph):
+            compiled = self._early = program.compile()
+        if compiled is not None:
+            recording.catch_up(program.graph, program.backend, compiled.executable)
 
-    def _known(self, program: Program) -> Any:
-        """The executable of an equal program, if there is one."""
-        known = (self._early, *((e.program.key, e.executable) for e in self.entries if e.program))
-        return next((executable for key, executable in known if key == program.key), None)
+    def _known(self, program: Program) -> Compiled | None:
+        known = filter(None, (self._early, *(entry.compiled for entry in self.entries)))
+        return next((compiled for compiled in known if compiled.key == program.key), None)
 
     def _hopeless(self, arguments: Arguments) -> Obstacle | None:
         kinds = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
@@ -202,16 +198,16 @@ class Cache:
             else:
                 others.append(candidate)
         try:
-            executable = self._known(program) or program.compile()
+            compiled = self._known(program) or program.compile()
         except Exception as error:
             self._rest(site, program.matching, Obstacle.unexpected(error))
             return
         program.forget_nodes()
-        self._early = None, None
-        if not any(entry.executable is executable for entry in self.entries):
+        self._early = None
+        if not any(entry.compiled is compiled for entry in self.entries):
             self.compile_count += 1
-            self.journal.note_compile(program.description, program.op_counts.total())
-        entry = Entry(program.link(executable), site, program, executable)
+            self.journal.note_compile(program.description, compiled.op_count)
+        entry = Entry(program.link(compiled.executable), site, program, compiled)
         site.candidates = [program, *others[: MAX_VARIANTS - 1]]
         siblings = [other for other in self.entries if other.site is site]
         kept = (other for other in self.entries if other not in siblings[MAX_VARIANTS - 1 :])
@@ -236,7 +232,7 @@ class Cache:
         source.namespace.update(rest=account.rest, f=self.f)
         call = source.build(["rest -= 1", "return f(*args, **kwargs) if rest >= 0 else MISS"])
         account.debt, account.rest = 0, 8 * account.rest
-        self._early = None, None
+        self._early = None
         if site is not None:
             site.candidates = []
         others = (entry for entry in self.entries if site is not None and entry.site is not site)

@@ -3,9 +3,9 @@
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tape import placement
 from tape.backends.base import Executable
@@ -21,6 +21,14 @@ from tape.graph import Graph
 from tape.tensors import Tensor
 
 _USE_TAPE_RANDOM = "Draw from a tape.random.Generator instead."
+
+
+class Compiled(NamedTuple):
+    """What serves all the programs with one key."""
+
+    key: Hashable
+    executable: Executable
+    op_count: int
 
 
 class Program:
@@ -66,8 +74,9 @@ class Program:
             None,
         )
 
-    def compile(self) -> Executable:
-        return self.backend.compile((for_native_code if self.backend is CPU else optimize)(self.graph))  # type: ignore[no-any-return]
+    def compile(self) -> Compiled:
+        graph = (for_native_code if self.backend is CPU else optimize)(self.graph)
+        return Compiled(self.key, self.backend.compile(graph), len(graph.nodes))
 
     def forget_nodes(self) -> None:
         """Free most of its memory, once it will not be compiled again. It then agrees only with its twins."""
