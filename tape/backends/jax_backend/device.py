@@ -22,7 +22,8 @@ class JaxBackend(Backend):
         self.sharding = sharding
         self.platform = next(iter(sharding.device_set)).platform
         self.is_local = sharding.is_fully_addressable  # all its devices are this process's
-        self.compiles_each_op = isinstance(sharding, jax.sharding.SingleDeviceSharding)  # else layouts matter
+        # Over a mesh, only running an op shows how its result is laid out.
+        self.compiles_each_op = not isinstance(sharding, jax.sharding.NamedSharding)
         self.ops = EagerOps(self.check_dtype)
 
     def __repr__(self) -> str:
