@@ -146,9 +146,7 @@ def apply(op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> Array:
 
 
 def _new_path(op: Op, count: int) -> Callable[..., Array]:
-    if (
-        local.context.postponer
-    ):  # a recording takes the general path, so it need not wait for one to be written
+    if local.context.postponer:  # a recording takes the general path, so none is written for it
         return functools.partial(apply_generally, op)
     return op.paths.setdefault(count, writers[0](op, count))
 

@@ -28,12 +28,8 @@ class Awaited(Placed):
     buffer = property(lambda self: value_of(self.postponed))
 
     def __init__(self, backend: Backend, postponed: Postponed) -> None:
-        self.backend, self.postponed, self.shape, self.dtype = (
-            backend,
-            postponed,
-            postponed.shape,
-            postponed.dtype,
-        )
+        self.backend, self.postponed = backend, postponed
+        self.shape, self.dtype = postponed.shape, postponed.dtype
 
 
 @contextmanager
@@ -96,7 +92,7 @@ def _is_sharded(x: Tensor) -> bool:
 def wait(values: Any) -> None:
     """Return once the tensors in a nest have been computed. Only code that measures time needs this."""
     for x in nests.flatten(values)[0]:
-        if isinstance(x, Tensor) and type(x._data) in (Placed, Awaited):
+        if isinstance(x, Tensor) and type(x._data) is Placed:
             x._data.backend.wait(x._data.buffer)
 
 

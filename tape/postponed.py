@@ -46,14 +46,10 @@ class Postponed:
 
     def __getitem__(self, index: Any) -> Any:
         if index is ... or (type(index) is tuple and not index):  # between a scalar and a 0-d array
-            return self._then(operator.itemgetter(index))
+            return Postponed(
+                self.ghost[index], (operator.itemgetter(index), None, [self], {}), self.on_demand
+            )
         return value_of(self)[index]
-
-    def copy(self, order: str = "C") -> Any:
-        return value_of(self).copy(order) if self.shape else self._then(operator.methodcaller("copy"))
-
-    def _then(self, kernel: Callable[[Any], Any]) -> "Postponed":
-        return Postponed(kernel(self.ghost), (kernel, None, [self], {}), self.on_demand)
 
     def _run(self) -> None:
         kernel, in_place, operands, attrs = self.recipe

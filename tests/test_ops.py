@@ -174,12 +174,14 @@ def test_every_op_is_reached_by_a_row():
         def record(self, op, inputs, attrs, output):
             reached.add(op.op_type)
 
+    class Derivative(Listener):  # which sees a compound op in place of its parts
+        differentiates = True
+
     reached, context = set(), local.context
-    with context.only((Listener(),)):
+    with context.only((Listener(), Derivative())):
         for row in all_rows():
             for sample in [*row.samples, *row.edges]:
                 row.function(*tensors(sample))
             for case in smooth_cases(row):
                 tape.jvp(case.gradient, case.args, case.directions)
-    compounds = {"nn.conv", "nn.gelu"}  # which only a derivative sees
-    assert set(OPS) - reached <= {"to_device", "scan", *compounds}  # the first two have tests of their own
+    assert set(OPS) - reached <= {"to_device", "scan"}  # which have tests of their own

@@ -114,6 +114,13 @@ def broadcast_to(x: Any, shape: Shape) -> Any:
     return view
 
 
+def compact(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """The least part of ``array`` that broadcasts back to it."""
+    if 0 not in array.strides:
+        return array
+    return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+
+
 def stack(*arrays: Any, axis: int) -> Any:
     if axis == 0 and len({np.shape(a) for a in arrays}) == 1:
         return np.array(arrays)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tape import ops
+from tape.backends.numpy_kernels import compact
 from tape.context import Recorder
 from tape.dispatch import Family, Op
 from tape.graph import Node, Value, guard
@@ -55,14 +56,14 @@ class GraphBuilder(Recorder):
             array = np.array(x, dtype)
             key = (array.dtype, array.tobytes())
             return self._scalars.get(key) or self._scalars.setdefault(key, constant_value(array))
-        compact = x[tuple(slice(None) if stride else slice(1) for stride in x.strides)]
-        content = compact.tobytes()
+        part = compact(x)
+        content = part.tobytes()
         # Equal arrays share a constant. A sample finds the candidates, since hashing is slower than comparing.
-        known = self._arrays[x.shape, compact.shape, x.dtype, content[:: 1 + len(content) // 2048 * 2]]
+        known = self._arrays[x.shape, part.shape, x.dtype, content[:: 1 + len(content) // 2048 * 2]]
         for other, value in known[-4:]:
             if other == content:
                 return value
-        known.append((content, self._expanded(content, compact.shape, x)))
+        known.append((content, self._expanded(content, part.shape, x)))
         return known[-1][1]
 
     def _expanded(self, content: bytes, shape: tuple[int, ...], x: Any) -> Value:

@@ -99,15 +99,15 @@ class Cache:
             return self.f(*args, **kwargs)
         postponer = Postponer()
         try:
-            return self._record(Recording(arguments, postponer))
+            return self._record(arguments, postponer)
         finally:
             postponer.finish()
 
-    def _record(self, recording: Recording) -> Any:
-        arguments = recording.arguments
+    def _record(self, arguments: Arguments, postponer: Postponer) -> Any:
         site = self._site(arguments)
         self._settle(site)
         before = [c.probe(arguments.args, arguments.kwargs, local.context) for c in site.candidates]
+        recording = Recording(arguments, postponer)
         result = recording.run(self.f)
         try:
             program = Program(recording, result)
@@ -115,7 +115,7 @@ class Cache:
             self._rest(site, arguments.matching(), recording.obstacle or Obstacle.unexpected(error))
         else:
             self._decide(site, recording, program, before)
-            if recording.postponer.is_waiting and not recording.obstacle:
+            if postponer.is_waiting and not recording.obstacle:
                 with suppress(Exception):  # the ops then run one by one
                     self._catch_up(recording, program, is_first=not before)
         self.journal.latest = arguments.description

@@ -15,9 +15,10 @@ import numpy as np
 
 from tape import ops
 from tape.backends.base import HOST_TYPES, Backend
+from tape.backends.numpy_kernels import compact
 from tape.compiler import forecasts
 from tape.compiler.contents import floating_point_errors_raise
-from tape.context import Recorder, local
+from tape.context import local
 from tape.dispatch import Op
 from tape.gradients.partials import zeros
 from tape.graph import Graph, Value
@@ -38,12 +39,11 @@ class Postponer:
     """Decides, for one recording, which ops wait; and in the end gives every tensor its value."""
 
     def __init__(self) -> None:
-        self.recording: Recorder | None = None
+        self.recording: Any = None
         self.is_active = True
         self.has_begun = False
         self.work = 0
         self._held = 0  # the bytes that waiting keeps alive; large operands would be kept anyway
-        self._written: list[Tensor] = []
         self._copies = Trace()
         self._zeros = memoryview(b"")  # the memory of all the ghosts, which is hardly touched
 
@@ -53,12 +53,13 @@ class Postponer:
 
     def on_host(self, op: Op, kernel: Any, inputs: Sequence[Any], data: Sequence[Any], attrs: Any) -> Any:
         """What stands for the result of an op, or ``None`` if it must run now."""
+        if not self.is_active:
+            return None
         follows, largest = False, 0
         for x in data:
             follows = follows or type(x) is Postponed
             largest = max(largest, getattr(x, "size", 1))
-        # Two operands can broadcast to their product.
-        if not self.is_active or (not follows and largest * largest < LARGE):
+        if not follows and largest * largest < LARGE:  # two operands can broadcast to their product
             return None
         ghosts = list(map(ghost_of, data))
         size = forecasts.size(op, ghosts, attrs)
@@ -120,22 +121,16 @@ class Postponer:
 
     def _kept(self, x: Any) -> Any:
         """An operand that is not a tensor's, safe from later writes."""
-        if not isinstance(x, np.ndarray):
-            return x
-        compact = x[(*(slice(None) if stride else slice(1) for stride in x.strides), ...)]
-        return np.broadcast_to(self._copies.keep(compact), x.shape)
-
-    def writing(self, target: Tensor) -> None:
-        """A tensor from before the call may be about to hold a postponed value."""
-        self._written.append(target)
+        return np.broadcast_to(self._copies.keep(compact(x)), x.shape) if isinstance(x, np.ndarray) else x
 
     def _holders(self) -> list[Tensor]:
-        """The tensors that wait for their data. The collector is paused, so the call's own are all young."""
+        """The tensors that wait for their data. The collector is paused, so all but inputs are young."""
+        inputs = [*self.recording.inputs.values()]  # in one step, since another thread may be asking
         young = gc.get_objects(0)
         objects = young if any(x is self for x in young) else gc.get_objects()
         return [
             x
-            for x in (*self._written, *objects)
+            for x in (*(found.tensor for found in inputs), *objects)
             if issubclass(type(x), Tensor) and type(x) is not Deferred
             if type(getattr(x, "_data", None)) in (Postponed, Awaited)
         ]
@@ -162,9 +157,9 @@ class Postponer:
 
     def finish(self) -> None:
         """Compute the tensors that outlive the recording. Most of those that still wait die with it."""
-        was_waiting, self.is_active, self.recording = self.is_waiting, False, None
-        if was_waiting:
-            holders = [*map(weakref.ref, self._holders())]
+        holders = [*map(weakref.ref, self._holders())] if self.is_waiting else []
+        self.is_active, self.recording = False, None
+        if holders:
             gc.collect(0)
             _deliver([x for ref in holders if (x := ref()) is not None])
 

@@ -284,7 +284,6 @@ class Recording(GraphBuilder):
         super().writing(target, value)
         if target._key < self.start:
             self.meet(target)
-            self.postponer.writing(target)
         if isinstance(target, StandIn) and isinstance(value, Tensor) and not is_plain(value):
             self._check_untracked(value)
         found = self.inputs.get(id(target))

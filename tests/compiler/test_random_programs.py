@@ -158,7 +158,7 @@ class World:
 
 
 seeded = settings(
-    max_examples=int(os.environ.get("TAPE_EXAMPLES", 40)),
+    max_examples=int(os.environ.get("TAPE_EXAMPLES", 60)),
     derandomize=True,
     deadline=None,
     database=None,

@@ -9,7 +9,8 @@ import numpy as np
 
 from tape.backends.jax_backend import lowering
 from tape.backends.jax_backend.indexing import INDEXING, as_window, selected_shape
-from tape.backends.jax_backend.lowering import KERNELS, compact, frozen
+from tape.backends.jax_backend.lowering import KERNELS, frozen
+from tape.backends.numpy_kernels import compact
 
 _MOST_KEPT = 4096
 

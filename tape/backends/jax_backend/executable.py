@@ -11,6 +11,7 @@ import numpy as np
 from tape.backends.base import HOST_TYPES
 from tape.backends.jax_backend import lowering
 from tape.backends.jax_backend.graphs import HostOps, trace_node
+from tape.backends.numpy_kernels import compact
 from tape.graph import Graph, Node, Value, interpret, run_kernel
 
 if TYPE_CHECKING:
@@ -61,9 +62,7 @@ def _is_large(value: Value) -> bool:
     # Integers stay literals, so that indices are checked once, while tracing.
     constant = value.constant
     return (
-        constant is not None
-        and value.dtype.kind not in "iu"
-        and lowering.compact(constant).nbytes > _LARGE_CONSTANT
+        constant is not None and value.dtype.kind not in "iu" and compact(constant).nbytes > _LARGE_CONSTANT
     )
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from jax import lax
 
 from tape.backends.jax_backend import lowering
-from tape.backends.jax_backend.lowering import cast, compact, frozen, require
+from tape.backends.jax_backend.lowering import cast, frozen, require
+from tape.backends.numpy_kernels import compact
 from tape.graph import Graph, Node, interpret
 
 

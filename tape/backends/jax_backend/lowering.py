@@ -147,13 +147,6 @@ def all_hold(conditions: Sequence[Any]) -> Any:
     return functools.reduce(jnp.logical_and, conditions) if conditions else None
 
 
-def compact(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """The least part of ``array`` that broadcasts back to it."""
-    if 0 not in array.strides:
-        return array
-    return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
-
-
 def frozen(x: Any) -> Any:
     """An attribute as part of a key. Values that compare equal but act differently stay apart."""
     kind = type(x)

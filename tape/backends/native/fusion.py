@@ -133,8 +133,8 @@ def _merge(group: Group, new: Group) -> bool:
             shape, members = new.shape, moved
         else:
             return False
-        mine = {view for member in members for view in member.views.values()}
-        if prod(shape) >= _CACHED_SIZE and mine.isdisjoint(added[0].views.values()):
+        others = (view for member in members for view in member.views.values())
+        if prod(shape) >= _CACHED_SIZE and set(added[0].views.values()).isdisjoint(others):
             return False  # They would go through an array in different orders, which no tiling can serve.
     if not all(_is_safe_after(m, added[0]) and _is_safe_after(added[0], m) for m in members):
         return False

@@ -13,7 +13,7 @@ from tape.backends.native.steps import ABSOLUTE_SLOT, NOWHERE, Call, Program, Ro
 from tape.backends.native.threads import dispatcher
 from tape.backends.native.views import View
 
-_NEGLIGIBLE = 0.003  # Light code is up to five times slower.
+_NEGLIGIBLE = 0.003  # Small enough that running several times slower does not show.
 _CALL_CYCLES = 10
 
 
