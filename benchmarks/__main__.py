@@ -49,6 +49,7 @@ def main() -> int:
     # These would pin OpenBLAS to a kernel other than the machine's best, in the engines' processes.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or the first engine takes most of a GPU's memory
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # suspended workers cannot end themselves
 
     rows = {}

@@ -1,8 +1,13 @@
 """Checks that do not rely on Tape's own derivatives."""
 
+import os
+
 import numpy as np
 
 import tape
+
+DEVICE = os.environ.get("TAPE_TEST_DEVICE", "jax:cpu:0")
+"""The JAX device under test. Set it to gpu:0 to try an accelerator."""
 
 
 def leaves(result):

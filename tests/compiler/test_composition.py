@@ -7,9 +7,9 @@ import tape
 import tape.numpy as tnp
 from tape.compiler import FallbackWarning
 from tests.compiler.support import assert_same, check, hits, warm
+from tests.support import DEVICE
 
 X = np.array([0.3, -0.7, 1.1, 0.5])
-DEVICE = "jax:cpu:0"
 
 
 def objective(x):

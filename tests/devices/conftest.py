@@ -4,18 +4,20 @@ import os
 
 import pytest
 
+from tests.support import DEVICE
+
 jax = pytest.importorskip("jax")
 jax.config.update("jax_num_cpu_devices", 4)
-# The tests spend their time compiling tiny programs.
-jax.config.update("jax_disable_most_optimizations", True)
+# The tests spend their time compiling tiny programs. An accelerator is tried as its users will run it.
+jax.config.update("jax_disable_most_optimizations", DEVICE.startswith("jax:cpu"))
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture
 def device():
-    """The device under test: set TAPE_TEST_DEVICE=gpu:0 to try an accelerator."""
-    return os.environ.get("TAPE_TEST_DEVICE", "jax:cpu:1")
+    """The device under test. Of the CPU's it is not the first, where JAX would put a stray result."""
+    return "jax:cpu:1" if DEVICE == "jax:cpu:0" else DEVICE
 
 
 @pytest.fixture

@@ -14,9 +14,10 @@ from tests.support import assert_same
 X = np.array([1.0, 2.0, 3.0], np.float32)
 
 
-@pytest.mark.parametrize("where", ["cpu", "jax:cpu:0"])
+@pytest.mark.parametrize("on_host", [True, False])
 @pytest.mark.parametrize("library", ["jax.numpy", "torch"])
-def test_dlpack_both_ways(library, where):
+def test_dlpack_both_ways(library, on_host, device):
+    where = "cpu" if on_host else device
     x = tape.tensor(X, device=where)
     theirs = pytest.importorskip(library).from_dlpack(x)
     back = tape.numpy.from_dlpack(theirs, device=where)
@@ -102,8 +103,9 @@ def test_to_jax_calls_numpy_kernels_without_rounding():
         assert_same(gradients, np.full(3, 7.0))
 
 
-@pytest.mark.parametrize("where", ["cpu", "jax:cpu:1"])
-def test_from_jax_under_every_transform(where):
+@pytest.mark.parametrize("on_host", [True, False])
+def test_from_jax_under_every_transform(on_host, device):
+    where = "cpu" if on_host else device
     cube = tape.from_jax(lambda x, *, power: jnp.sum(x["a"] ** power))
     f = lambda x: cube({"a": x}, power=3)
     x, array = tape.tensor(X, float, where), X.astype(float)

@@ -7,6 +7,7 @@ import pytest
 
 import tape
 from tape.compiler import FallbackWarning
+from tests.support import DEVICE
 
 
 def reverse(f, x):
@@ -41,7 +42,7 @@ def compiled(f, x):
 def on_jax(engine):
     def run(f, x):
         pytest.importorskip("jax")
-        with tape.device("jax:cpu:0"):
+        with tape.device(DEVICE):
             return engine(f, tape.tensor(x))
 
     return run

@@ -13,6 +13,7 @@ import scipy.special
 import tape
 import tape.numpy as np
 from tests.numpy.engines import every_engine
+from tests.support import DEVICE
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 nan, inf = np.nan, np.inf
@@ -156,7 +157,7 @@ def test_a_gradient_keeps_the_dtype_of_its_source():
         numpy.testing.assert_array_equal(version(numpy.ones(2, "f4")), numpy.float32([0, 1]), strict=True)
 
 
-@pytest.mark.parametrize("device", ["cpu", "jax:cpu:0"])
+@pytest.mark.parametrize("device", ["cpu", DEVICE])
 @pytest.mark.parametrize("wrap", [lambda f: f, tape.function], ids=["eager", "compiled"])
 def test_an_index_out_of_range_raises(device, wrap):
     x, pick = tape.tensor([1.0, 2.0, 3.0], device=device), wrap(lambda x, i: x[i])

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import pytest
 
 import tape
+from tests.support import DEVICE
 
 
 @dataclass
@@ -27,8 +28,8 @@ class Mode:
 MODES = {
     "eager": Mode(False, "cpu"),
     "compiled": Mode(True, "cpu"),
-    "jax": Mode(False, "jax:cpu:0"),
-    "jax-compiled": Mode(True, "jax:cpu:0"),
+    "jax": Mode(False, DEVICE),
+    "jax-compiled": Mode(True, DEVICE),
 }
 
 
