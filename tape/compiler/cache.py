@@ -93,6 +93,7 @@ class Cache:
 
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Serve a call that no entry could, by running the Python once."""
+        local.context.refresh_views()  # or one whose base was written would pass for a result of this call
         arguments = Arguments(args, kwargs, self.parameters, self.is_method)
         if hopeless := self._hopeless(arguments):
             self._rest(None, Source(), hopeless)

@@ -421,3 +421,14 @@ def test_names_stay_out_of_generated_code():
     state = types.SimpleNamespace(**{name: 2})
     f = tape.function(lambda **named: {name: named[name] * getattr(state, name)})
     assert warm(f, **{name: 3.0}) == {name: 6.0}
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_a_view_of_a_variable_that_changes_between_calls(is_argument):
+    w = tape.Variable(np.ones(4))
+    head = w[:3]
+    f = tape.function(lambda x, given: x * (given if is_argument else head))
+    for n in range(2, 8):
+        w.assign_add(1.0)
+        assert_same(f(X, head if is_argument else None), tape.tensor(n * X))
+    assert (f.compile_count, hits(f)) == (1, 4)
