@@ -8,7 +8,6 @@ from tape.backends.base import Backend
 from tape.backends.logging_device import LoggingDevice
 from tape.checkpoints import load, restore, save
 from tape.compiler import FallbackWarning, TensorSpec, function
-from tape.compiler import splicing as _splicing  # noqa: F401 - it offers native code to eager work that recurs
 from tape.creation import tensor
 from tape.errors import TapeError
 from tape.placement import device, devices, register_device

@@ -108,6 +108,12 @@ writers: list[Callable[..., Callable[..., Array]]] = []
 INFIX: dict[Any, str] = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/"}
 """The eager kernels that generated code can spell as an operator, which saves a call."""
 
+large_shapes: set[tuple[int, ...]] = set()
+"""The shapes that the large ops of recurring tapes take. An op that is given one may be worth native code."""
+
+for_large: list[Callable[..., Any]] = []
+"""``tape.compiler`` puts here what runs such an op."""
+
 on_devices: list[Callable[..., Array]] = []
 """``tape.placement`` puts here how it runs an op whose inputs are on a device."""
 

@@ -54,7 +54,6 @@ class _Spliced:
             for entry, saved in zip(trace.entries[first:], trace.saved[first:])
         ]
         self.run = builder.compile(self.outputs)
-        self.has_products = any(node.op_type == "matmul" for node in builder.nodes)
         del self.places, self.producers, self.builder
 
     def _recipe(self, plan: Any, saved: list[Any]) -> list[int]:
@@ -111,7 +110,6 @@ class _Spliced:
                 pool[place] = trace.keep(arrays[place])
             for place, node, source in self.views:
                 pool[place] = node.kernel(pool[source], **node.attrs)
-            trace.is_spliced |= self.has_products
             start = len(trace.entries)
             moved = [0, *filter(None, parents), *range(start, start + len(self.entries))]
             for (plan, sources, shape, dtype, attrs), recipe in self.entries:

@@ -1,20 +1,22 @@
 """Backward passes that recur, as in a training loop, run without their bookkeeping.
 
 A pass that is seen a few times is written out as straight-line Python, which gives the same bits. Once its
-repeats add up to about the cost of compiling, it becomes native code, which agrees to rounding. Both
-moments are counted, never timed, so a program gives the same results on every run.
+repeats add up to about the cost of compiling, it becomes native code, which agrees to rounding, and so
+do the large ops of its forward pass. Both moments are counted, never timed, so a program gives the same results
+on every run.
 """
 
 import math
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from tape.backends.heap import hold_heap
-from tape.dispatch import PLAIN_TYPES
+from tape.backends.numpy_kernels import Shape
+from tape.dispatch import PLAIN_TYPES, Op, large_shapes
 from tape.gradients.partials import dense
 from tape.recording.backward import BackwardPass, Seeds
 from tape.recording.rehearsals import Replay, Translator, rehearse
@@ -23,9 +25,10 @@ from tape.recording.sums import Pieces
 from tape.recording.trace import Entry, Trace
 from tape.tensors import Tensor
 
-compilers: list[Callable[[Trace], Translator]] = []
+compilers: list[Callable[[], Translator]] = []
 """``tape.compiler`` puts here what turns a pass into native code."""
 
+_LARGE = 1 << 17  # elements, for one op to gain by native code
 _SIGHTINGS = 3  # before a pass is written out, which costs as much as some twenty passes
 _WORK = 50_000  # before it is compiled. An entry is one unit, about a microsecond, and so are 4 KB of values
 _MOST_ENTRIES = 100_000  # in all the passes that are remembered
@@ -61,9 +64,11 @@ class _Known(Counted):
 
     def replay(self, trace: Trace, sources: Collection[int], seeds: Seeds) -> Replay | None:
         replays = self.replays
+        if self.sightings == self.compile_at:
+            large_shapes.update(_shapes_of_large_ops(trace))
         if self.sightings >= self.compile_at:
             if True not in replays:
-                replays[True] = rehearse(compilers[0](trace), trace, sources, seeds)
+                replays[True] = rehearse(compilers[0](), trace, sources, seeds)
             if replays[True] is not None:
                 return replays[True]
         if self.sightings >= _SIGHTINGS and False not in replays:
@@ -79,6 +84,25 @@ def _matrix_work(trace: Trace, entry: Entry) -> int:
     return math.prod((*shape, *shape[-1:])) // 16_384
 
 
+def is_large(op: Op, shapes: Sequence[Shape], result: Shape) -> bool:
+    """Whether an op with inputs of ``shapes`` is large. Of a product, one input's is enough to tell."""
+    work = max(map(math.prod, (result, *shapes)))
+    if op.op_type == "matmul":
+        terms = max(shapes[0][-1:] + shapes[1][-2:][:1])
+        work = max(work, math.prod(result) * terms // 4)
+    elif 2 in (op.core_dims or ()):
+        work = max(work, work * max(shapes[0][-1:] + result[-2:-1], default=1) // 4)
+    return work >= _LARGE
+
+
+def _shapes_of_large_ops(trace: Trace) -> Iterator[Shape]:
+    for plan, parents, result, *_ in trace.entries:
+        if plan is not None and plan.op.built_in:
+            shapes = [trace.entries[parent][2] for parent in parents]
+            if is_large(plan.op, shapes, result if type(result) is tuple else result[0]):
+                yield from (shape for shape, parent in zip(shapes, parents) if parent)
+
+
 _known: dict[Any, _Known] = {}
 
 
@@ -86,7 +110,7 @@ def reverse(trace: Trace, sources: Collection[int], seeds: Seeds) -> dict[int, A
     """What a backward pass that consumes ``trace`` would find, or ``None`` if it has to be run."""
     entries = trace.entries
     middle = entries[len(entries) // 2][0]
-    key: tuple[Any, ...] = (len(entries), middle, entries[1][2], trace.is_spliced, *sources, None)
+    key: tuple[Any, ...] = (len(entries), middle, entries[1][2], *sources, None)
     plain, values = [], []
     for node, seed in seeds:
         values.append(seed._data if isinstance(seed, Tensor) else seed)
@@ -110,6 +134,7 @@ def reverse(trace: Trace, sources: Collection[int], seeds: Seeds) -> dict[int, A
 
 def start_counting() -> None:
     """Count from zero, as a new process would. A run and one resumed from its checkpoint then round alike."""
+    large_shapes.clear()
     for counted in tuple(_counted):
         counted.sightings = 0
 

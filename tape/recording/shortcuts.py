@@ -38,7 +38,10 @@ _RUN = """
     if not ({any_key}) or context.postponer:
         return apply_generally(op, {inputs}, attrs)
     try:
-        result = {call}
+        if large_shapes and ({any_large}):
+            result = for_large[0](op, ({values},), attrs)
+        else:
+            result = {call}
     except Exception as error:
         raise failure(op, {inputs}, error) from error.__cause__
     if type(result) not in REAL_TYPES:
@@ -81,7 +84,8 @@ _NAMES = {
     "Tensor": Tensor, "new": object.__new__, "next_key": next_key, "local": local, "offer": offer,
     "differentiating": differentiating, "apply_generally": apply_generally, "failure": failure,
     "output_of": output_of, "apply_placed": apply_placed, "Placed": Placed,
- "FLOAT64": np.dtype(np.float64), "FLOAT32": np.dtype(np.float32),
+    "large_shapes": dispatch.large_shapes, "for_large": dispatch.for_large,
+    "FLOAT64": np.dtype(np.float64), "FLOAT32": np.dtype(np.float32),
     "REAL_TYPES": PLAIN_TYPES - {complex},
 }  # fmt: skip
 
@@ -101,6 +105,8 @@ def write_out(op: Op, count: int, order: Sequence[int] | None = None) -> Callabl
     call = f"kernel({', '.join(values)}{', **attrs' if order is None else ''})"
     source += "".join(_UNWRAP.format(i=i, inputs=inputs) for i in places) + _RUN.format(
         inputs=inputs,
+        values=", ".join(values),
+        any_large=" or ".join(f"k{i} and a{i}.shape in large_shapes" for i in places),
         any_key=" or ".join(f"k{i}" for i in places),
         call=f" {INFIX[op.eager]} ".join(values) if op.eager in INFIX else call,
         record=" return output" if op.constant else _record(op, count, namespace),

@@ -29,7 +29,7 @@ _WORTH_SHARING = 2048  # bytes; a smaller array is copied faster than it is comp
 class Trace:
     """A growing list of entries. ``saved`` is apart, so that it can be freed and the entries still read."""
 
-    __slots__ = ("copies", "entries", "is_spliced", "leaves", "nodes", "on_host", "saved")
+    __slots__ = ("copies", "entries", "leaves", "nodes", "on_host", "saved")
 
     def __init__(self) -> None:
         self.entries: list[Entry] = [(None, (), (), None, None)]
@@ -38,7 +38,6 @@ class Trace:
         self.leaves: list[int] = []
         self.copies: dict[Any, np.ndarray[Any, Any]] = {}
         self.on_host = True
-        self.is_spliced = False  # whether native code ran some of its matrix products
 
     def add_leaf(self, tensor: Tensor) -> int:
         data = tensor._data

@@ -141,14 +141,6 @@ def test_threads_share_an_executable():
         assert all(pool.map(lambda i: np.array_equal(run(inputs[i % 4])[0], expected[i % 4]), range(200)))
 
 
-def test_a_program_without_threads_never_uses_the_pool(monkeypatch):
-    b, x = Builder(), np.linspace(0, 1, 300_001)
-    graph = b.graph(b("sum", b("exp", b.input(x)), axis=(0,)))
-    expected = compile_graph(graph).run(x)
-    monkeypatch.setattr("tape.backends.native.table.dispatcher", None)
-    assert compile_graph(graph, threads=False).run(x) == expected
-
-
 SCRIPT = """
 import os, warnings, numpy as np
 from tape.graph import Slot

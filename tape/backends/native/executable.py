@@ -113,12 +113,11 @@ def _interpreted(graph: Graph) -> Executable:
     return Executable(run, [node.op_type for node in graph.nodes])
 
 
-def compile_graph(graph: Graph, threads: bool = True, lends: range = range(0)) -> Executable:
+def compile_graph(graph: Graph, lends: range = range(0)) -> Executable:
     """Compile a graph for this machine.
 
-    Without ``threads`` it runs on the caller's thread alone, with the same results. That is faster between
-    NumPy calls that leave BLAS's workers spinning. It keeps its arena and the memory of its outputs for the
-    next run, but not blocks with a size in ``lends``, which the caller knows the allocator to reuse.
+    It keeps its arena and the memory of its outputs for the next run, but not blocks with a size in ``lends``,
+    which it leaves to the allocator.
 
     >>> from tape.graph import Node
     >>> x, y = Value((2,), np.dtype(float)), Value((2,), np.dtype(float))
@@ -150,7 +149,7 @@ def compile_graph(graph: Graph, threads: bool = True, lends: range = range(0)) -
         header = {
             Header.INPUTS: len(graph.inputs),
             Header.OUTPUTS: len(graph.outputs),
-            Header.TABLE: link(program, keep, threads),
+            Header.TABLE: link(program, keep),
             Header.RELEASES_GIL: int(is_long),
             Header.ARENA: id(arena),
             Header.NEW_ARENA: id(new_arena),

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends.native.emit.control import InTurn
 from tape.backends.native.jit import Compiled, compile_routines
 from tape.backends.native.steps import ABSOLUTE_SLOT, NOWHERE, Call, Program, Routine
 from tape.backends.native.threads import dispatcher
@@ -31,12 +30,10 @@ def address_of(array: np.ndarray[Any, Any]) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def link(program: Program, keep: list[Any], threads: bool) -> int:
+def link(program: Program, keep: list[Any]) -> int:
     """The address of the program's table. Everything that it points to is added to ``keep``."""
     calls = list(all_calls(program))
     helpers = {item for call in calls for item in call.objects if hasattr(item, "emit")}
-    if not threads and any(call.tasks > 1 for call in calls):
-        helpers.add(InTurn())
     light = _light_routines(program)
     compiled = compile_routines([*(call.routine for call in calls if call.routine not in light), *helpers])
     compiled |= compile_routines(light, is_light=True)
@@ -77,7 +74,7 @@ def _link(program: Program, compiled: dict[Routine, Compiled], keep: list[Any]) 
         place = len(words)
         if call.tasks > 1:
             words += address, call.tasks
-            address = compiled[InTurn()].address if InTurn() in compiled else dispatcher()
+            address = dispatcher()
         rows.append((address, place))
         for view in (*call.reads, *call.writes):
             words += _operand(view, program, keep)

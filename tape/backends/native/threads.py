@@ -13,7 +13,6 @@ from functools import cache
 import numpy as np
 
 from tape.backends.cores import thread_count
-from tape.backends.native.emit.control import run_in_turn
 from tape.backends.native.emit.ir import Function, Register
 from tape.backends.native.jit import Code, routine_function
 from tape.backends.native.machine import MACHINE
@@ -88,8 +87,8 @@ class _Pool:
         f = routine_function("dispatch")
         row, bases, *_ = f.parameters
         is_ours = _replace(self._word(f, _BUSY), 0, 1) if self.count > 1 else f.constant(0, "i1")
-        with f.when(~is_ours):
-            run_in_turn(f)
+        with f.when(~is_ours), f.loop(0, row.word(1)) as task:
+            f.call(row.word(0, "ptr"), "i32", [row.at(16), bases, task, f.constant(0)])
         f.leave_if(~is_ours, f.constant(0, "i32"))
         self._word(f, _ROW).store(row)
         self._word(f, _BASES).store(bases)

@@ -91,23 +91,6 @@ class SameBytes:
         f.leave(f.constant(0, "i32"))
 
 
-def run_in_turn(f: Function) -> None:
-    """Run every task here. The routine's row holds another routine, its number of tasks, and its operands."""
-    row, bases, *_ = f.parameters
-    with f.loop(0, row.word(1)) as task:
-        f.call(row.word(0, "ptr"), "i32", [row.at(16), bases, task, f.constant(0)])
-
-
-@dataclass(frozen=True)
-class InTurn:
-    """Stands in for the pool's dispatcher in a program that must stay on one thread."""
-
-    def emit(self, f: Function) -> None:
-        """Write the function."""
-        run_in_turn(f)
-        f.leave(f.constant(0, "i32"))
-
-
 @dataclass(frozen=True)
 class Tiles:
     """Runs a table once for each tile of a task, on the operands moved to that tile.
