@@ -6,11 +6,12 @@ block is reused instead. So each thread holds a few bytes above its arrays. No s
 """
 
 import ctypes
+import math
 import sys
 import threading
 
 ON_THE_HEAP = range(0)
-_HEADROOM = 8  # blocks, for the temporaries that are still to come
+_HEADROOM = 7  # times the largest array, for the temporaries that are still to come
 
 if sys.platform == "linux":
     ON_THE_HEAP = range(1 << 16, 1 << 25)  # bytes; smaller arrays hardly fault, larger are mapped apart
@@ -29,8 +30,10 @@ _anchor = _Anchor()
 def hold_heap(largest: int) -> None:
     """Call this while a step's arrays are alive, with the bytes of the largest."""
     if largest in ON_THE_HEAP:
-        _free(_resize(None, largest))  # malloc maps a size apart from the heap until one has been freed
-        blocks = sorted(_resize(None, largest) or 0 for _ in range(_HEADROOM))
+        # The blocks are few, since malloc writes a header for each, which can bring in a huge page.
+        size = max(largest, min(_HEADROOM * largest, ON_THE_HEAP.stop - (1 << 16)))
+        _free(_resize(None, size))  # malloc maps a size apart from the heap until one has been freed
+        blocks = sorted(_resize(None, size) or 0 for _ in range(1 + math.ceil(_HEADROOM * largest / size)))
         if blocks[-1] > _anchor.address:
             blocks[-1], _anchor.address = _anchor.address, _resize(blocks[-1], 16)
         for block in blocks:

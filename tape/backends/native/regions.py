@@ -24,6 +24,7 @@ _CACHED_BYTES = 256 * 1024
 _TILE_FITS_BYTES = 1 << 20
 _MAX_SKIPPED = 40
 _MAX_SIZE_RATIO = 4096  # A far smaller step would leave each tile only a sliver.
+_MAX_COPIES_BYTES = 1 << 20
 _MAX_HELD_BYTES = 4 << 20  # Steps that wait for the end of a region keep its results alive.
 
 
@@ -35,6 +36,7 @@ class Cut(NamedTuple):
     grain: int  # Tiles of a multiple of this many rows fill their vectors.
     max_tiles: int
     nbytes: int  # Of the operands that move along the axis.
+    summed: int  # The bytes of the reductions along it, of which each task has a copy.
     periods: dict[Buffer, int]  # Zero for a buffer that the axis does not cut up cleanly.
     written: frozenset[Buffer]
 
@@ -49,6 +51,7 @@ class Region:
     periods: dict[Buffer, int] = field(default_factory=dict)
     written: set[Buffer] = field(default_factory=set)
     shared_bytes: int = 0  # What members hand to one another, and so keep out of main memory.
+    summed: int = 0
 
     def add(self, group: Group, cut: Cut) -> bool:
         """Take a group in, if its rows match those of the members that it shares memory with."""
@@ -64,6 +67,7 @@ class Region:
         self.periods |= {b: p if self.periods.get(b, p) == p else 0 for b, p in cut.periods.items()}
         self.written |= cut.written
         self.shared_bytes += shared
+        self.summed += cut.summed
         return True
 
     @property
@@ -74,6 +78,13 @@ class Region:
         """The buffers that only members touch, and that so shrink to one tile."""
         inside = count_users(list(self.members))
         return {b for b in self.written if inside[b] == users[b] and b.slot is None and self.periods[b]}
+
+    def should_end(self, users: Counter[Buffer]) -> bool:
+        """Whether its tasks' copies of sums outweigh the results that an end here would have to store."""
+        if (copies := MIN_TILES * self.summed) < _MAX_COPIES_BYTES:
+            return False
+        stored = self.written - self.local(users)
+        return copies > 2 * sum(buffer.nbytes for buffer in stored if self.periods[buffer])
 
 
 _Grown = tuple[list[Group], Region, list[Group]]
@@ -115,7 +126,9 @@ def _cut(
     if max_tiles < MIN_TILES:
         return None
     grain = 16 if min_rows > 1 or len(writes[0].shape) == 1 else 1
-    return Cut(axis, rows, grain, max_tiles, nbytes, periods, frozenset(view.buffer for view in writes))
+    return Cut(
+        axis, rows, grain, max_tiles, nbytes, rewritten, periods, frozenset(view.buffer for view in writes)
+    )
 
 
 def _cuts(group: Group) -> list[Cut]:
@@ -150,7 +163,11 @@ def _adopt(region: Region, group: Group, before: list[Group], cuts: Callable[[Gr
 
 
 def _grow(
-    first: Group, cut: Cut, following: Iterable[Group | Region], cuts: Callable[[Group], list[Cut]]
+    first: Group,
+    cut: Cut,
+    following: Iterable[Group | Region],
+    cuts: Callable[[Group], list[Cut]],
+    users: Counter[Buffer],
 ) -> _Grown:
     """A region, with the groups that it skips and that must run before it and after it."""
     region, skipped = Region(), 0
@@ -170,6 +187,8 @@ def _grow(
         if may_join and any(region.add(group, option) for option in cuts(group)):
             skipped = 0
             _adopt(region, group, before, cuts)
+            if region.members[group].summed and region.should_end(users):
+                break
             continue
         skipped += 1
         if is_late or any(need in region.members for need in group.needs):
@@ -190,7 +209,10 @@ class _Search:
         if not isinstance(first, Group) or _nbytes(first) < _FROM_BYTES:
             return None
         cuts = self.cuts(first)
-        options = [_grow(first, cut, rest, self.cuts) for cut, rest in zip(cuts, tee(following, len(cuts)))]
+        options = [
+            _grow(first, cut, rest, self.cuts, self.users)
+            for cut, rest in zip(cuts, tee(following, len(cuts)))
+        ]
         options = [option for option in options if option[1].shared_bytes >= 2 * _FROM_BYTES]
         return max(options, key=lambda option: self._worth(option[1]), default=None)
 
