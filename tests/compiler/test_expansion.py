@@ -39,7 +39,10 @@ def test_gradients_stay_inside_native_code(name, dtype):
 
 @pytest.mark.parametrize("shape", [(1, 1, 2), (3, 5, 7), (16, 24, 64)])
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
-def test_fourier_transforms(shape, dtype):
+def test_fourier_transforms(shape, dtype, monkeypatch):
+    if shape != (3, 5, 7) or dtype == "f8":
+        monkeypatch.setattr("tape.backends.native.rules.fourier._HALVE_FROM", 1)
+
     def transforms(x):
         results = []
         for axes, norm in zip([(2,), (0, 2), (2, 1, 0), (1, 2)], itertools.cycle([None, "ortho", "forward"])):
@@ -47,6 +50,8 @@ def test_fourier_transforms(shape, dtype):
             z = np.fft.fftn(x[::-1], **options)
             results += [z, np.fft.rfftn(x, **options), np.fft.ifftn(z * x, **options)]
             results += [np.fft.irfftn(z, **options), np.fft.irfftn(x, **options)]
+            results += [np.fft.ifftn(x, **options), np.fft.fftn(x + 1, **options).real]
+            results += [f(z * (x + 1j), **options).real for f in (np.fft.fftn, np.fft.ifftn)]
         return [*results, np.fft.fft(np.broadcast_to(x[0], shape).T)]
 
     x = np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)

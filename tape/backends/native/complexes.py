@@ -107,6 +107,13 @@ class _Splitter:
         else:
             self._keep(node)
 
+    def keep_real_part(self, node: Node) -> None:
+        """Rewrite a node whose result is read for its real part alone."""
+        part = Value(node.outputs[0].shape, _part_dtype(node.outputs[0]))
+        kernel = lambda *arrays, **_: run_kernel(node, arrays)[0].real
+        self._keep(Node(node.op_type, kernel, node.inputs, (part,), node.attrs | {"real_part": True}))
+        self.pairs[node.outputs[0]] = part, part
+
     def _keep(self, node: Node) -> None:
         inputs, outputs = tuple(map(self.whole, node.inputs)), tuple(map(_interleaved, node.outputs))
         self.wholes.update(zip(node.outputs, outputs))
@@ -230,11 +237,26 @@ _FORMULAS: dict[str, Callable[..., Pair | Value]] = {
 }
 
 
+def _takes_real_part(node: Node) -> bool:
+    return node.op_type in ("real", "astype") and node.outputs[0].dtype.char in "fd"
+
+
 def split_complex(graph: Graph) -> Graph:
     """The same program with no complex64 or complex128 values."""
     splitter, inputs = _Splitter(), [_interleaved(value) for value in graph.inputs]
     splitter.wholes.update(zip(graph.inputs, inputs))
+    read_whole = {
+        *graph.outputs,
+        *(v for node in graph.nodes if not _takes_real_part(node) for v in node.inputs),
+    }
     for node in graph.nodes:
-        splitter.rewrite(node)
+        if (
+            node.op_type in ("fftn", "ifftn")
+            and is_complex(node.outputs[0])
+            and node.outputs[0] not in read_whole
+        ):
+            splitter.keep_real_part(node)
+        else:
+            splitter.rewrite(node)
     outputs = [splitter.whole(value) for value in graph.outputs]
     return Graph(inputs, splitter.nodes, outputs)
