@@ -44,9 +44,8 @@ def _frechet(a: Any, e: Any, function: str) -> Any:
     """The derivative of a matrix function along ``e``: a corner of the function of ``[[a, e], [0, a]]``."""
     a, e = np.broadcast_arrays(a, e)
     size_a, size_e = (np.linalg.matrix_norm(x, ord=1, keepdims=True) for x in (a, e))
-    if (
-        function == "expm" and (size_a < 1e3).all()
-    ):  # beyond that, SciPy's choice of scaling loses fewer digits
+    # SciPy is quicker on one small matrix, and with a large norm its choice of scaling loses fewer digits.
+    if function == "expm" and (a.ndim > 2 or len(a) > 16) and (size_a < 1e3).all():
         return expm(a, e)
     # A large e would make SciPy scale the block further than a needs, and lose a's digits.
     scale = np.ldexp(np.ones((), size_e.dtype), np.frexp(size_e)[1] - np.frexp(size_a)[1].clip(-20) + 4)

@@ -22,6 +22,11 @@ FUNCTIONS = {
     "nuclear norm": lambda x: np.linalg.norm(x.mT, "nuc", axis=(1, 2)),
     "qr": lambda x: np.linalg.qr(x)[1] ** 2 * x + np.linalg.qr(x.mT, "complete")[0][..., :4, :] ** 2 * x,
     "det": lambda x: np.linalg.det(x[..., :4]),
+    "eig": lambda x: abs(np.linalg.eig(x[..., :4])[0]) ** 3,
+    "complex eigh": lambda x: abs(np.linalg.eigh(x[..., :4] + 1j * x[..., 1:])[1]) * x[..., :4],
+    "complex solve": lambda x: abs(np.linalg.solve(x[0, :, :4] + 1j * np.eye(4), x * (1 + 2j))),
+    "complex svd": lambda x: np.linalg.svdvals(x + 1j * x[::-1] ** 2) ** 3,
+    "complex slogdet": lambda x: np.linalg.slogdet(x[..., :4] + 1j * np.eye(4))[1],
     "hypot": lambda x: np.hypot(x, x[0] * (x[0] > 0.5)),
     "in a loop": lambda x: tape.scan(lambda c, row: (c * np.prod(row) + 1, c), x[0, 0, 0], x[0])[1],
 }
@@ -50,7 +55,7 @@ def test_fourier_transforms(shape, dtype, monkeypatch):
             z = np.fft.fftn(x[::-1], **options)
             results += [z, np.fft.rfftn(x, **options), np.fft.ifftn(z * x, **options)]
             results += [np.fft.irfftn(z, **options), np.fft.irfftn(x, **options)]
-            results += [np.fft.ifftn(x, **options), np.fft.fftn(x + 1, **options).real]
+            results += [np.fft.ifftn(x.astype(z.dtype), **options), np.fft.fftn(x + 1, **options).real]
             results += [f(z * (x + 1j), **options).real for f in (np.fft.fftn, np.fft.ifftn)]
         return [*results, np.fft.fft(np.broadcast_to(x[0], shape).T)]
 
@@ -62,8 +67,12 @@ def test_fourier_transforms(shape, dtype, monkeypatch):
     assert "outside native code: nothing" in compiled.explain()
 
 
-def test_a_decomposition_that_fails_raises_as_numpy_does():
-    compiled = tape.function(np.linalg.svdvals)
-    warm(compiled, np.eye(3))
+@pytest.mark.parametrize(
+    ("f", "bad"),
+    [(np.linalg.svdvals, np.nan), (np.linalg.eig, np.inf), (np.linalg.inv, 0j), (np.linalg.cholesky, 0j)],
+)
+def test_a_decomposition_that_fails_raises_as_numpy_does(f, bad):
+    compiled = tape.function(lambda a: f(a))
+    warm(compiled, np.eye(3, dtype=type(bad)))
     with pytest.raises(np.linalg.LinAlgError):
-        compiled(np.full((3, 3), np.nan))
+        compiled(np.full((3, 3), bad))

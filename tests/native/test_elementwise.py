@@ -120,7 +120,7 @@ def test_scipy_ufuncs_run_natively():
 
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 @pytest.mark.parametrize(
-    "op", ["multiply", "divide", "equal", "absolute", "exp", "sign", "square", "isfinite"]
+    "op", ["multiply", "divide", "equal", "absolute", "exp", "log", "sqrt", "sign", "square", "isfinite"]
 )
 def test_complex_formulas(op, dtype):
     parts = [0, 0.3, -1.7, 40, 1e-15, -1e15, np.inf, -np.inf, np.nan]
@@ -133,6 +133,17 @@ def test_complex_formulas(op, dtype):
         np.testing.assert_array_equal(np.isnan(part(result)), np.isnan(part(expected)))
         np.testing.assert_array_equal(np.isinf(part(result)), np.isinf(part(expected)))
     assert_close(result[is_finite], expected[is_finite], ulps=6)
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("op", ["log", "sqrt"])
+def test_complex_roots_and_logarithms_at_every_scale_and_on_the_cut(op, dtype):
+    limits = np.finfo(dtype)
+    sizes = [0.0, limits.smallest_subnormal * 5, limits.tiny, 1e-4, 0.6, 0.8, 1, 1 + 1e-6, limits.max]
+    parts = [sign * float(size) for size in sizes for sign in (1, -1)]
+    z, b = np.array([complex(re, im) for re in parts for im in parts], dtype), Builder()
+    y = b(op, b.input(z))
+    np.testing.assert_allclose(compile_graph(b.graph(y)).run(z)[0], b.samples[y], rtol=4 * limits.eps)
 
 
 def test_complex_values_pass_through_host_ops_and_scans():

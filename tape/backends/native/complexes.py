@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tape.backends.native.lowering import InterleavedNode, is_emitted, native, uniform
+from tape.backends.native.real_transforms import with_real_transforms
 from tape.backends.native.views import DType, Shape
 from tape.graph import Graph, Node, Value, run_kernel
 
@@ -107,13 +108,6 @@ class _Splitter:
         else:
             self._keep(node)
 
-    def keep_real_part(self, node: Node) -> None:
-        """Rewrite a node whose result is read for its real part alone."""
-        part = Value(node.outputs[0].shape, _part_dtype(node.outputs[0]))
-        kernel = lambda *arrays, **_: run_kernel(node, arrays)[0].real
-        self._keep(Node(node.op_type, kernel, node.inputs, (part,), node.attrs | {"real_part": True}))
-        self.pairs[node.outputs[0]] = part, part
-
     def _keep(self, node: Node) -> None:
         inputs, outputs = tuple(map(self.whole, node.inputs)), tuple(map(_interleaved, node.outputs))
         self.wholes.update(zip(node.outputs, outputs))
@@ -131,7 +125,8 @@ class _Splitter:
             results = [_as_real(result) for result in run_kernel(node, given)]
             return results[0] if len(results) == 1 else results
 
-        self.nodes.append(InterleavedNode(node.op_type, kernel, inputs, outputs, node.attrs))
+        changed = {new for new, old in zip(inputs + outputs, node.inputs + node.outputs) if is_complex(old)}
+        self.nodes.append(InterleavedNode(node.op_type, kernel, inputs, outputs, node.attrs, changed))
 
     def _formula(self, node: Node) -> Pair | Value | None:
         name, (result,) = node.op_type, node.outputs
@@ -212,6 +207,26 @@ def _exp(op: _Splitter, a: Value, b: Value) -> Pair:
     return re, op("where", is_real, b, op("where", op("equal", a, -np.inf), 0, im))
 
 
+def _log(op: _Splitter, a: Value, b: Value) -> Pair:
+    """The modulus is never formed, since it may overflow, and would round near one."""
+    large, small = (op(name, op("absolute", a), op("absolute", b)) for name in ("maximum", "minimum"))
+    ratio = op("where", op("equal", large, 0), 0, op("divide", small, large))
+    re = op("add", op("log", large), op("multiply", op("log1p", op("square", ratio)), 0.5))
+    return op("where", op("logical_or", op("isinf", a), op("isinf", b)), np.inf, re), op("arctan2", b, a)
+
+
+def _sqrt(op: _Splitter, a: Value, b: Value) -> Pair:
+    """The parts are scaled first, away from overflow and from subnormal numbers."""
+    size, is_left = op("absolute", a), op("less", a, 0)
+    is_small = op("less", op("add", size, op("absolute", b)), 1)
+    scale = op("where", is_small, _constant(a.dtype.type(2**28)), 0.5)
+    x, y = (op("multiply", part, op("square", scale)) for part in (size, b))
+    large = op("divide", op("sqrt", op("multiply", op("add", x, op("hypot", x, y)), 0.5)), scale)
+    small = op("where", op("equal", large, 0), 0, op("divide", op("absolute", b), op("multiply", large, 2)))
+    re, im = (op("where", is_left, *pair) for pair in ((small, large), (large, small)))
+    return op("where", op("isinf", b), np.inf, re), op("where", op("isinf", b), b, op("copysign", im, b))
+
+
 def _sign(op: _Splitter, a: Value, b: Value) -> Pair:
     size, wild = op("hypot", a, b), (op("isinf", a), op("isinf", b))
     re, im = (
@@ -227,6 +242,8 @@ _FORMULAS: dict[str, Callable[..., Pair | Value]] = {
     "divide": _divide,
     "absolute": lambda op, a, b: op("hypot", a, b),
     "exp": _exp,
+    "log": _log,
+    "sqrt": _sqrt,
     "sign": _sign,
     "square": lambda op, a, b: _multiply(op, a, b, a, b),
     "conjugate": lambda op, a, b: (a, op("negative", b)),
@@ -237,26 +254,11 @@ _FORMULAS: dict[str, Callable[..., Pair | Value]] = {
 }
 
 
-def _takes_real_part(node: Node) -> bool:
-    return node.op_type in ("real", "astype") and node.outputs[0].dtype.char in "fd"
-
-
 def split_complex(graph: Graph) -> Graph:
     """The same program with no complex64 or complex128 values."""
     splitter, inputs = _Splitter(), [_interleaved(value) for value in graph.inputs]
     splitter.wholes.update(zip(graph.inputs, inputs))
-    read_whole = {
-        *graph.outputs,
-        *(v for node in graph.nodes if not _takes_real_part(node) for v in node.inputs),
-    }
-    for node in graph.nodes:
-        if (
-            node.op_type in ("fftn", "ifftn")
-            and is_complex(node.outputs[0])
-            and node.outputs[0] not in read_whole
-        ):
-            splitter.keep_real_part(node)
-        else:
-            splitter.rewrite(node)
+    for node in with_real_transforms(graph):
+        splitter.rewrite(node)
     outputs = [splitter.whole(value) for value in graph.outputs]
     return Graph(inputs, splitter.nodes, outputs)

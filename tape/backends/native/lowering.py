@@ -5,7 +5,8 @@ recipe, which readers use in place of the buffer; a statement that nobody reads 
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from math import copysign
 from typing import Any
 
@@ -22,8 +23,11 @@ class Unsupported(Exception):
     """A rule leaves its node to the host."""
 
 
+@dataclass(eq=False, slots=True)
 class InterleavedNode(Node):
-    """A node whose complex operands are interleaved. Unless it is a Fourier transform, it runs on the host."""
+    """A node whose complex operands, those in ``interleaved``, are real with a last axis of length two."""
+
+    interleaved: Collection[Value] = ()
 
 
 def is_emitted(dtype: DType) -> bool:

@@ -45,6 +45,8 @@ def _add(lowering: Lowering, node: Node) -> None:
 
 def _find_rule(node: Node) -> Rule:
     if isinstance(node, InterleavedNode) and node.op_type not in fourier.RULES:
+        if node.op_type in gufuncs.GUFUNCS and all(is_emitted(value.dtype) for value in node.inputs):
+            return gufuncs.by_lapack
         raise Unsupported
     if node.op_type in _ANY_DTYPE:
         return _ANY_DTYPE[node.op_type]

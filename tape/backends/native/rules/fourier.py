@@ -1,7 +1,7 @@
 """Fourier transforms, an axis at a time, through the inner loops of NumPy's gufuncs.
 
-``complexes.py`` has given each complex array a last axis of length two, and the attribute ``real_part`` to a
-transform whose imaginary part nothing reads.
+``complexes.py`` has given each complex array a last axis of length two. Any transform may have a real operand or
+result.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ from tape.graph import Node, inverse
 Part = Sequence[tuple[int, int, int, int]]
 """Arguments for ``View.narrow``."""
 
-_HALVE_FROM = 1 << 14  # numbers; it takes a loop for each block of frequencies
+_HALVE_FROM = 1 << 12  # numbers; it takes a loop for each block of frequencies
 
 
 def _along(lowering: Lowering, gufunc: np.ufunc, x: View, axis: int, length: int, power: float) -> View:
@@ -116,8 +116,7 @@ def _transform(lowering: Lowering, node: Node) -> None:
         raise Unsupported
     is_inverse, x, real = name.startswith("i"), lowering.view(given), native(result.dtype)
     power = {"backward": is_inverse, "ortho": 0.5, "forward": not is_inverse}[node.attrs["norm"]] * 1.0
-    gives_real = name == "irfftn" or "real_part" in node.attrs
-    takes_real = len(given.shape) < len(result.shape) + gives_real
+    takes_real, gives_real = (value not in getattr(node, "interleaved", ()) for value in (given, result))
     x = x.insert(len(x.shape)) if takes_real else x
     length, sign = node.attrs.get("n") or x.shape[axes[-1]], -1 if is_inverse else 1
     # With a real array at either end, half of the frequencies are enough.

@@ -11,18 +11,18 @@ from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.numpy_loops import find_loop
 from tape.backends.native.rules.host import fail_if_any
 from tape.backends.native.steps import Call, apply, cast, compare, literal, load, position
-from tape.backends.native.views import Shape, View, allocate
+from tape.backends.native.views import DType, Shape, View, allocate
 from tape.graph import Node, Value
 
 GUFUNCS: dict[str, str | dict[object, str]] = {
-    **{name: name for name in ("solve", "inv", "det", "slogdet")},
+    **{name: name for name in ("solve", "inv", "det", "slogdet", "eig")},
     **{name: {"L": f"{name}_lo", "U": f"{name}_up"} for name in ("eigh", "eigvalsh")},
     "cholesky": "cholesky_lo",
     "svd": {True: "svd_f", False: "svd_s"},
     "svdvals": "svd",
 }
 """The gufunc of each op, or of each value of the op's one attribute."""
-DOUBLE = np.dtype(np.float64)
+DOUBLE, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
 
 
 def call_gufunc(
@@ -33,13 +33,15 @@ def call_gufunc(
     batch: Shape,
     core: Sequence[int],
     overwrites: bool = False,
+    dtypes: Sequence[DType] = (),
 ) -> None:
     """Run a gufunc's loop over operands that all start with the ``batch`` axes.
 
     ``core`` gives the lengths that the signature names, in order of first appearance. With ``overwrites``
-    the loop also writes to its first operand, which must be in C order.
+    the loop also writes to its first operand, which must be in C order. So must a complex operand, as ``dtypes``
+    has it, whose view is that of its real parts.
     """
-    loop = find_loop(gufunc, tuple(view.buffer.dtype for view in reads + writes))
+    loop = find_loop(gufunc, tuple(dtypes or [view.buffer.dtype for view in reads + writes]))
     if loop is None:
         raise Unsupported
     flat = []
@@ -59,9 +61,8 @@ def call_gufunc(
     reads[0].buffer.version += overwrites
 
 
-def _in_double(lowering: Lowering, value: Value, batch: Shape) -> View:
+def _in_double(lowering: Lowering, value: Value, shape: Shape) -> View:
     """A copy for LAPACK. As in ``np.linalg``, every dtype is computed in float64."""
-    shape = batch + value.shape[-2:]
     return lowering.store(cast(lowering.read(value, shape), DOUBLE), shape, range(len(shape)))
 
 
@@ -77,19 +78,28 @@ def by_lapack(lowering: Lowering, node: Node) -> None:
     """Lower a function of ``np.linalg`` to its own loop."""
     if any(0 in value.shape for value in node.inputs):
         raise Unsupported
-    batch = np.broadcast_shapes(*(value.shape[:-2] for value in node.inputs))
-    reads = [_in_double(lowering, value, batch) for value in node.inputs]
-    writes = [allocate(value.shape, DOUBLE) for value in node.outputs]
-    core = [value.shape[-1] for value in node.inputs]
+    values, interleaved = node.inputs + node.outputs, getattr(node, "interleaved", ())
+    ranks = [2 + (value in interleaved) for value in node.inputs]
+    batch = np.broadcast_shapes(*(value.shape[:-rank] for value, rank in zip(node.inputs, ranks)))
+    views = [
+        _in_double(lowering, value, batch + value.shape[-rank:]) for value, rank in zip(node.inputs, ranks)
+    ]
+    views += [allocate(value.shape, DOUBLE) for value in node.outputs]
+    parts = [view.pick(range(len(view.shape) - (value in interleaved))) for view, value in zip(views, values)]
+    reads, writes = parts[: len(ranks)], parts[len(ranks) :]
+    core = [view.shape[-1] for view in reads]
     if node.op_type.startswith("svd"):
         core = [*reads[0].shape[-2:], min(reads[0].shape[-2:])]
+    if node.op_type == "eig":  # NumPy refuses such a matrix before LAPACK sees it.
+        fail_if_any(lowering, compare("logical_not", compare("isfinite", load(views[0]))), views[0].shape)
     name = GUFUNCS[node.op_type]
     gufunc = getattr(_umath_linalg, name if isinstance(name, str) else name[next(iter(node.attrs.values()))])
-    call_gufunc(lowering, gufunc, reads, writes, batch, core)
+    dtypes = [_COMPLEX if value in interleaved else DOUBLE for value in values]
+    call_gufunc(lowering, gufunc, reads, writes, batch, core, dtypes=dtypes)
     if node.op_type not in ("det", "slogdet"):  # The loop reports a failure by filling its result with NaN.
         corners = writes[0].pick(range(len(batch)))
         fail_if_any(lowering, compare("isnan", load(corners)), batch)
-    for value, view in zip(node.outputs, writes):
+    for value, view in zip(node.outputs, views[len(ranks) :]):
         deliver(lowering, value, view)
 
 
@@ -99,7 +109,7 @@ def _qr(lowering: Lowering, node: Node) -> None:
         raise Unsupported
     batch, (rows, columns), axis = a.shape[:-2], a.shape[-2:], len(a.shape) - 2
     core = [rows, columns, min(rows, columns)]
-    packed, scales = _in_double(lowering, a, batch), allocate((*batch, core[2]), DOUBLE)
+    packed, scales = _in_double(lowering, a, a.shape), allocate((*batch, core[2]), DOUBLE)
     call_gufunc(lowering, _umath_linalg.qr_r_raw, [packed], [scales], batch, core, overwrites=True)
     basis = allocate(q.shape, DOUBLE)
     gufunc = _umath_linalg.qr_reduced if q.shape[-1] == core[2] else _umath_linalg.qr_complete
