@@ -13,6 +13,8 @@ from tape.backends import numpy_kernels
 from tape.context import local
 from tape.creation import as_tensor, like
 from tape.errors import NoGradientError, TapeTypeError, TapeValueError, translate
+from tape.numpy._arguments import as_dtype
+from tape.numpy._protocols import deliver
 from tape.registry import register_gradient
 from tape.tensors import Array, Tensor
 from tape.transforms.custom_ops import register_op
@@ -39,11 +41,12 @@ def _numpys(method: str) -> Callable[..., Array]:
     def draw(self: "Generator", *args: Any, **kwargs: Any) -> Array:
         bound = inspect.signature(getattr(np.random.Generator, method)).bind(self, *args, **kwargs)
         bound.apply_defaults()
-        size = bound.arguments["size"]
+        size, out = bound.arguments["size"], bound.arguments.get("out")
+        size = out.shape if size is None and out is not None else size
         parameters = bound.args[1 : list(bound.arguments).index("size")]
         seed = _beside(self._bits((2,)), *parameters)
         drawn = _draw(seed, *parameters, method=method, size=size if size is None else _shape(size))
-        return drawn.astype(bound.arguments["dtype"]) if "dtype" in bound.arguments else drawn
+        return deliver(as_dtype(drawn, bound.arguments.get("dtype")), out, "no")
 
     draw.__name__, draw.__doc__ = method, f"As ``numpy.random.Generator.{method}``."
     return draw
@@ -214,7 +217,7 @@ class Generator:
         if np.dtype(dtype).kind not in "biu":
             raise TapeTypeError(f"integers draws an integer dtype, not {np.dtype(dtype)}.")
         last = high if endpoint else high - 1
-        least, most = (0, 1) if dtype is bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        least, most = (0, 1) if np.dtype(dtype) == bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         _require(last >= low, "integers needs low < high.")
         _require((low >= least) & (last <= most), f"low and high are out of bounds for {np.dtype(dtype)}.")
         bits = _beside(self._bits(_shape(size, low, high)), low, high)

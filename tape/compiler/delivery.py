@@ -9,12 +9,12 @@ import numpy as np
 from tape import views
 from tape.backends.numpy_backend import CPU
 from tape.compiler.arguments import children, refill
-from tape.compiler.passes import freeze
 from tape.compiler.recording import Input, Recording, is_tracked_elsewhere
 from tape.compiler.source import is_atom
 from tape.compiler.standins import Number, is_plain
 from tape.context import differentiating
 from tape.dispatch import offer_elsewhere
+from tape.fingerprints import freeze
 from tape.graph import Value
 from tape.tensors import Placed, Tensor, next_key, snapshot
 from tape.variables import Variable

@@ -1,11 +1,8 @@
 """Functions from graph to graph. Each takes time linear in the graph's size."""
 
-import array
-import hashlib
 import math
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +10,7 @@ from tape import ops
 from tape.compiler.builder import constant_value
 from tape.compiler.fission import split_loops
 from tape.dispatch import OPS, Family
+from tape.fingerprints import freeze
 from tape.graph import Graph, Node, Value, run_kernel
 
 FOLD_LIMIT = 1 << 12
@@ -21,7 +19,6 @@ FOLD_LIMIT = 1 << 12
 _SMALL = 1024  # elements; a graph with nothing 16 times as large is not tiled
 _COPIES = frozenset({"identity", "stop_gradient", "copy"})
 _IDLE_IF_SAME_TYPE = frozenset({"astype", "reshape", "broadcast_to", "positive", "real"})
-_SELF_DESCRIBING = frozenset({int, str, type(None), type(...)})
 
 
 def optimize(graph: Graph) -> Graph:
@@ -159,55 +156,3 @@ def can_fail(node: Node) -> bool:
     if "index" in node.attrs:
         return any(value.constant is None for value in node.inputs[len(op.input_names) - 1 :])
     return node.op_type == "power" and node.outputs[0].dtype.kind in "iu"
-
-
-def fingerprint(graph: Graph) -> Hashable:
-    """Something small that two graphs share exactly when they are the same program."""
-    names: dict[Value, int] = {value: position for position, value in enumerate(graph.inputs)}
-    rows: dict[Hashable, int] = {}  # an unrolled loop repeats a few
-    text = array.array("i")
-
-    def write(*row: Hashable) -> None:
-        text.append(~rows.setdefault(row, len(rows)))
-
-    def name(value: Value) -> int:
-        if value not in names:
-            names[value] = len(names)
-            write(freeze(value.constant))
-        return names[value]
-
-    write(*[(value.shape, value.dtype) for value in graph.inputs])
-    for node in graph.nodes:
-        inputs = [names.get(value) or name(value) for value in node.inputs]
-        write(
-            node.op_type,
-            node.kernel,
-            freeze(node.attrs) if node.attrs else None,
-            *[y.shape for y in node.outputs],
-        )
-        text.extend(inputs)
-        for value in node.outputs:
-            names[value] = len(names)
-    outputs = tuple(map(name, graph.outputs))
-    return text.tobytes(), tuple(rows), outputs, *graph.replaces.items()
-
-
-def freeze(x: Any) -> Any:
-    """A hashable form of an attribute."""
-    kind = type(x)
-    if kind in _SELF_DESCRIBING:
-        return x
-    if kind is tuple or kind is list:
-        return (kind, *map(freeze, x))
-    if kind is dict:
-        return (*x, *map(freeze, x.values()))
-    if kind is slice:
-        return (kind, x.start, x.stop, x.step)
-    if isinstance(x, Graph):
-        return fingerprint(x)
-    if isinstance(x, np.ndarray | np.generic):
-        content = x.tobytes()
-        return x.shape, x.dtype.str, content if len(content) < 1024 else hashlib.sha256(content).digest()
-    if isinstance(x, float | complex):
-        return kind, repr(x)
-    return kind, x if isinstance(x, Hashable) else id(x)

@@ -13,10 +13,11 @@ from tape.backends.numpy_backend import CPU
 from tape.compiler.delivery import Delivery
 from tape.compiler.expansion import for_native_code
 from tape.compiler.inputs import Inputs
-from tape.compiler.passes import fingerprint, optimize
+from tape.compiler.passes import optimize
 from tape.compiler.recording import Obstacle, Recording
 from tape.compiler.source import Source
 from tape.dispatch import is_exclusive
+from tape.fingerprints import fingerprint
 from tape.graph import Graph
 from tape.tensors import Tensor
 

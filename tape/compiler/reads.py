@@ -29,7 +29,10 @@ _STRICT = (
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 _THREADS = "it hands work to another thread or process", "Do that outside the function."
-_ENTROPY = "it draws from the operating system's generator", "Draw from a tape.random.Generator."
+_ENTROPY = (
+    "it draws from the operating system's generator, or makes a RandomState, which does",
+    "Draw from a tape.random.Generator.",
+)
 _FORBIDDEN = {
     "threading": {"start": _THREADS},
     "concurrent.futures.thread": {"submit": _THREADS},

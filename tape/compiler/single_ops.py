@@ -5,55 +5,53 @@ too, BLAS's threads stay asleep; they would spin for a while after each, and hal
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tape import dispatch, ops
 from tape.compiler.builder import WEAK_TYPES, weak_dtype
-from tape.compiler.passes import freeze
-from tape.compiler.recurring import NativeGraph
+from tape.compiler.recurring import LaidOutGraph, Signatures
 from tape.context import local
 from tape.dispatch import Family, Op
-from tape.graph import inverse
+from tape.fingerprints import freeze
 from tape.recording import replays
 from tape.recording.rehearsals import memory_order
+
+Kernel = Callable[[Sequence[Any]], Any]
+"""Gives an op's result, or ``None`` if NumPy must."""
 
 _ON_MATRICES = ("matmul", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky")
 _DTYPES = frozenset(map(np.dtype, "fd?"))
 _NEVER_WARN = ("where", "getitem", "max", "min")
-_MOST_SIGNATURES = 512
 _ANY_SIZE = range(sys.maxsize)  # most results are temporaries, whose memory must not stay with their op
 
 
-class _Kernel:
-    """One op, compiled for operands like these. Python's scalars are inputs, since they may change."""
-
-    def __init__(self, op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> None:
-        self.dtypes = [_dtype(op, operands, position) for position in range(len(operands))]
-        arrays = list(map(np.asarray, operands, self.dtypes))
-        self.orders = list(map(memory_order, arrays))
-        builder = NativeGraph()
-        with local.context.only((builder,)), np.errstate(all="ignore"):
-            result = op(*map(builder.add_array, arrays, self.orders), **attrs)
-            self.is_tuple = isinstance(result, tuple)
-            results = result if self.is_tuple else (result,)
+def _compiled(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Kernel | None:
+    """One op, for operands like these. Python's scalars are inputs, since they may change."""
+    dtypes, graph = [_dtype(op, operands, position) for position in range(len(operands))], LaidOutGraph()
+    with local.context.only((graph,)), np.errstate(all="ignore"):
+        result = op(*map(graph.take, map(np.asarray, operands, dtypes)), **attrs)
+        is_tuple = isinstance(result, tuple)
+        for y in result if is_tuple else (result,):
             # Native code gives no warnings, so a result that may deserve one is left to NumPy.
-            watched = [y for y in results if y.dtype.kind == "f" and op.op_type not in _NEVER_WARN]
-            is_finite = all(builder.guard(np.isfinite(y).all()) for y in watched)
-            orders = [memory_order(y._data) for y in results]
-            outputs = [ops.transpose(y, axes=order) if order else y for y, order in zip(results, orders)]
-        self.inverses = list(map(inverse, orders))
-        self.run = builder.compile(list(map(builder.value_of, outputs)), _ANY_SIZE) if is_finite else None
+            if (
+                y.dtype.kind == "f"
+                and op.op_type not in _NEVER_WARN
+                and not graph.guard(np.isfinite(y).all())
+            ):
+                return None
+            graph.give(graph.value_of(y), y._data)
+    run = graph.function(_ANY_SIZE)
+    if run is None:
+        return None
 
-    def __call__(self, operands: Sequence[Any]) -> Any:
-        arrays = map(np.asarray, operands, self.dtypes)
-        outputs = self.run and self.run([x.transpose(o) if o else x for x, o in zip(arrays, self.orders)])
-        if not outputs:
-            return None
-        results = [y.transpose(o) if o else y if y.ndim else y[()] for y, o in zip(outputs, self.inverses)]
-        return tuple(results) if self.is_tuple else results[0]
+    def kernel(operands: Sequence[Any]) -> Any:
+        outputs = run([*map(np.asarray, operands, dtypes)])
+        return outputs and (tuple(outputs) if is_tuple else outputs[0])
+
+    return kernel
 
 
 def _dtype(op: Op, operands: Sequence[Any], position: int) -> Any:
@@ -62,11 +60,11 @@ def _dtype(op: Op, operands: Sequence[Any], position: int) -> Any:
 
 
 class _Signature(replays.Counted):
-    kernel: _Kernel | None = None
+    kernel: Kernel | None = None
     is_native = False
 
 
-_signatures: dict[Any, _Signature] = {}
+_signatures = Signatures(_Signature)
 
 
 def run_large(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
@@ -76,21 +74,17 @@ def run_large(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
         return op.eager(*operands, **attrs)
     specs = [type(x) if type(x) in WEAK_TYPES else (x.shape, x.strides, x.dtype) for x in operands]
     key = (op, freeze(attrs) if attrs else None, *specs)
-    signature = _signatures.get(key)
-    if signature is None:
-        if len(_signatures) > _MOST_SIGNATURES:
-            _signatures.clear()
-        signature = _signatures[key] = _Signature()
-    if signature.sightings and signature.is_native and np.geterr()["under"] == "ignore":
-        result = signature.kernel(operands)  # type: ignore[misc]
+    signature = _signatures[key]
+    if signature.sightings and signature.is_native and signature.kernel and np.geterr()["under"] == "ignore":
+        result = signature.kernel(operands)
         if result is not None:
             return result
         signature.is_native = False  # as with a mask of infinities, it would most likely miss again
     result = op.eager(*operands, **attrs)
     if not signature.sightings:
-        signature.sightings, signature.is_native = 1, _is_worth_it(op, operands, result)
-        if signature.is_native and not (signature.kernel and signature.kernel.run):
-            signature.kernel = _Kernel(op, operands, attrs)
+        if not signature.kernel and _is_worth_it(op, operands, result):
+            signature.kernel = _compiled(op, operands, attrs)
+        signature.sightings, signature.is_native = 1, signature.kernel is not None
     return result
 
 

@@ -10,31 +10,27 @@ from typing import Any
 import numpy as np
 
 from tape import compositions, ops
-from tape.compiler.recurring import NativeGraph
+from tape.compiler.recurring import LaidOutGraph, Signatures
 from tape.compositions import Formula
 from tape.context import differentiating, local
-from tape.graph import Node, Value, inverse
+from tape.graph import Node, Value
 from tape.recording import replays
 from tape.recording.private_tape import PrivateTape
-from tape.recording.rehearsals import memory_order
 from tape.recording.trace import Trace
 from tape.tensors import Array, Tensor, next_key, wrap
 
 _CALLS = 3  # at the least, before a signature is compiled
 _ELEMENTS = 1 << 19  # and as many as it takes for its largest input to add up to this
 _FEW = 24  # signatures; after each so many, as when lengths vary, four times the calls are asked for
-_MOST_SIGNATURES = 512
 
 
 class _Spliced:
     """One signature of a formula. A call fills a pool with constants, inputs, outputs and views of those."""
 
     def __init__(self, formula: Formula, data: Sequence[Any], tracked: Sequence[Any], options: Any) -> None:
-        builder = self.builder = NativeGraph()
-        self.orders = [memory_order(x) for x in data if x is not None]
+        builder = self.builder = LaidOutGraph()
         with local.context.only((builder,)):
-            orders = iter(self.orders)
-            given: list[Any] = [x if x is None else builder.add_array(x, next(orders)) for x in data]
+            given: list[Any] = [x if x is None else builder.take(x) for x in data]
             first_node = len(builder.nodes)
             with PrivateTape([x for x, node in zip(given, tracked) if node]) as t:
                 result = formula(*given, **options)
@@ -42,8 +38,7 @@ class _Spliced:
         self.pool: list[Any] = [None] * len(builder.inputs)
         self.places = {builder.value_of(x): i for i, x in enumerate(x for x in given if x is not None)}
         self.producers = {node.outputs[0]: node for node in builder.nodes[first_node:]}
-        self.outputs: list[Value] = []
-        self.output_places: list[tuple[int, tuple[int, ...]]] = []  # and the transposition of each
+        self.output_places: list[int] = []
         self.views: list[tuple[int, Node, int]] = []
         self.kept_inputs: set[int] = set()
         self.result = self._output(builder.value_of(result), result._data)
@@ -53,7 +48,7 @@ class _Spliced:
             (entry, saved and self._recipe(entry[0], saved))
             for entry, saved in zip(trace.entries[first:], trace.saved[first:])
         ]
-        self.run = builder.compile(self.outputs)
+        self.run = builder.function()
         del self.places, self.producers, self.builder
 
     def _recipe(self, plan: Any, saved: list[Any]) -> list[int]:
@@ -69,14 +64,8 @@ class _Spliced:
     def _output(self, value: Value, sample: Any) -> int:
         """Have native code deliver a value, laid out as NumPy laid out ``sample``."""
         place = self.places[value] = self._add()
-        if order := () if sample is None else memory_order(sample):
-            moved = Value(tuple(value.shape[axis] for axis in order), value.dtype)
-            self.builder.nodes.append(
-                Node("transpose", ops.transpose.kernel, (value,), (moved,), {"axes": order})
-            )
-            value = moved
-        self.outputs.append(value)
-        self.output_places.append((place, inverse(order)))
+        self.builder.give(value, sample)
+        self.output_places.append(place)
         return place
 
     def _place(self, value: Value, sample: Any = None) -> int:
@@ -98,12 +87,12 @@ class _Spliced:
         return node.kernel is ops.transpose.kernel or (node.kernel is ops.reshape.kernel and not is_reordered)
 
     def __call__(self, arrays: list[Array], data: list[Any], trace: Trace | None, parents: list[int]) -> Any:
-        outputs = self.run and self.run([x.transpose(o) if o else x for x, o in zip(data, self.orders)])
+        outputs = self.run and self.run(data)
         if outputs is None:
             return None
         pool = self.pool.copy()
-        for (place, order), output in zip(self.output_places, outputs):
-            pool[place] = output.transpose(order) if order else output if output.ndim else output[()]
+        for place, output in zip(self.output_places, outputs):
+            pool[place] = output
         result = wrap(pool[self.result])
         if trace is not None and self.result_node:
             for place in self.kept_inputs:
@@ -125,7 +114,7 @@ class _Signature(replays.Counted):
     spliced: _Spliced | None = None
 
 
-_signatures: dict[Any, _Signature] = {}
+_signatures = Signatures(_Signature)
 
 
 def run_composite(formula: Formula, arrays: Sequence[Array], options: dict[str, Any]) -> Array:
@@ -146,11 +135,7 @@ def run_composite(formula: Formula, arrays: Sequence[Array], options: dict[str, 
     parents = [0 if trace is None else recorders[0].node_of(x) for x in arrays]  # type: ignore[attr-defined]
     specs = [x if x is None else (x.shape, x.strides, x.dtype, node > 0) for x, node in zip(data, parents)]
     key = (formula, *specs, *options.items())
-    signature = _signatures.get(key)
-    if signature is None:
-        if len(_signatures) > _MOST_SIGNATURES:
-            _signatures.clear()
-        signature = _signatures[key] = _Signature()
+    signature = _signatures[key]
     signature.sightings += 1
     if signature.sightings == _CALLS:
         earlier = sum(other.sightings > _CALLS for other in tuple(_signatures.values()))

@@ -14,7 +14,6 @@ from tape.backends.linalg_kernels import noise
 from tape.gradients.rules import define
 from tape.numpy._matrices import (
     adjoint,
-    conj,
     eigenvectors,
     epsilon,
     half_triangle,
@@ -23,6 +22,7 @@ from tape.numpy._matrices import (
     substitute,
 )
 from tape.ops import linalg
+from tape.ops.formulas import conjugate
 from tape.tensors import Array
 
 
@@ -76,11 +76,11 @@ def _cholesky(g: Array, out: Array) -> Array:
 def _eigh(g: tuple[Array, Array], out: tuple[Array, Array], UPLO: str) -> Array:
     (by_w, by_v), w = g, out[0]
     v = eigenvectors(out[1], w)
-    left = None if by_w is None else conj(v) * by_w[..., None, :]
+    left = None if by_w is None else conjugate(v) * by_w[..., None, :]
     if by_v is not None:
         if v.dtype.kind == "c":
             by_v = by_v + _keeping_real(_column_sums(by_v * v), v, _row(v, 0 if UPLO == "L" else -1))
-        left = _plus(left, conj(v) @ (_inverse_gaps(w) * (v.mT @ by_v)))
+        left = _plus(left, conjugate(v) @ (_inverse_gaps(w) * (v.mT @ by_v)))
     return _halved(_mirrored(left @ v.mT), UPLO == "L")
 
 
@@ -94,7 +94,7 @@ def _eig(g: tuple[Array, Array], out: tuple[Array, Array]) -> Array:
     if by_v is not None:
         stretch = _column_sums(by_v * v)
         largest = np.argmax(abs(v), axis=-2, keepdims=True) == np.arange(v.shape[-2])[:, None]
-        by_v = by_v - conj(v) * np.real(stretch) + _keeping_real(stretch, v, largest)
+        by_v = by_v - conjugate(v) * np.real(stretch) + _keeping_real(stretch, v, largest)
         left = _plus(left, dual @ (_inverse_gaps(w) * (v.mT @ by_v)))
     return left @ v.mT
 
@@ -104,7 +104,7 @@ def _thin(by_q: Array, q: Array, k: int) -> tuple[Array, Array]:
     if q.shape[-1] == k:
         return by_q, q
     if by_q is not None:
-        by_q = by_q[..., :k] - conj(q[..., k:] @ (by_q[..., k:].mT @ q[..., :k]))
+        by_q = by_q[..., :k] - conjugate(q[..., k:] @ (by_q[..., k:].mT @ q[..., :k]))
     return by_q, q[..., :k]
 
 
@@ -113,7 +113,7 @@ def _svd(g: tuple[Array, Array, Array], out: tuple[Array, Array, Array]) -> Arra
     by_u, u = _thin(by_u, u, s.shape[-1])
     by_v, v = _thin(None if by_vh is None else adjoint(by_vh), adjoint(vh), s.shape[-1])
     u, v = singular_vectors(u, s, v)
-    result = None if by_s is None else (conj(u) * by_s[..., None, :]) @ v.mT
+    result = None if by_s is None else (conjugate(u) * by_s[..., None, :]) @ v.mT
     if by_u is None and by_v is None:
         return result
     if u.dtype.kind == "c":
@@ -128,7 +128,7 @@ def _svd(g: tuple[Array, Array, Array], out: tuple[Array, Array, Array]) -> Arra
     if by_u is not None:
         result = _plus(result, _turning(by_u, u, weights, inverse) @ v.mT)
     if by_v is not None:
-        result = _plus(result, conj(u) @ adjoint(_turning(by_v, v, weights, inverse)))
+        result = _plus(result, conjugate(u) @ adjoint(_turning(by_v, v, weights, inverse)))
     return result
 
 
@@ -137,8 +137,8 @@ def _turning(by_u: Array, u: Array, weights: Array, inverse: Array) -> Array:
     overlap = u.mT @ by_u
     within = weights * (overlap - adjoint(overlap))
     if u.shape[-2] == u.shape[-1]:
-        return conj(u) @ within
-    return conj(u) @ (within - overlap * inverse) + by_u * inverse
+        return conjugate(u) @ within
+    return conjugate(u) @ (within - overlap * inverse) + by_u * inverse
 
 
 def _qr(g: tuple[Array, Array], out: tuple[Array, Array]) -> Array:
@@ -152,14 +152,14 @@ def _qr(g: tuple[Array, Array], out: tuple[Array, Array]) -> Array:
     # The columns beyond the square are q's coordinates of the same columns of the input.
     if by_r is None:
         by_r = np.zeros(r.shape, r.dtype)
-    by_q = _plus(by_q, conj(q @ r[..., k:] @ by_r[..., k:].mT))
-    parts = _tall_qr(by_q, by_r[..., :k], q, r[..., :k]), conj(q) @ by_r[..., k:]
+    by_q = _plus(by_q, conjugate(q @ r[..., k:] @ by_r[..., k:].mT))
+    parts = _tall_qr(by_q, by_r[..., :k], q, r[..., :k]), conjugate(q) @ by_r[..., k:]
     return ops.concatenate(*parts, axis=r.ndim - 1)
 
 
 def _tall_qr(by_q: Array, by_r: Array, q: Array, r: Array) -> Array:
     mixed = _plus(None if by_r is None else r @ by_r.mT, None if by_q is None else -by_q.mT @ q)
-    return substitute(r, _plus(by_q, conj(q @ _mirrored(_halved(mixed)))).mT, lower=False).mT
+    return substitute(r, _plus(by_q, conjugate(q @ _mirrored(_halved(mixed)))).mT, lower=False).mT
 
 
 def _no_derivative(g: Array, condition: Array) -> Array:

@@ -5,8 +5,9 @@ import numpy as np
 from tape import ops
 from tape.gradients.partials import Shape
 from tape.gradients.rules import define, define_joint
-from tape.numpy._matrices import adjoint, conj, substitute
+from tape.numpy._matrices import adjoint, substitute
 from tape.ops import linalg
+from tape.ops.formulas import conjugate
 from tape.tensors import Array
 
 
@@ -40,11 +41,11 @@ def _pinv(g: Array, a: Array, out: Array) -> Array:
     """The derivative among matrices of the same rank. No product is larger than ``a``."""
     if a.shape[-2] < a.shape[-1]:
         return _pinv(g.mT, a.mT, out.mT).mT
-    g, back = conj(g), adjoint(out)
+    g, back = conjugate(g), adjoint(out)
     through_rows = adjoint(g) @ (out @ back)
     through_columns = back @ (out @ adjoint(g))
     within = back @ (g @ back) + a @ (out @ through_rows) + through_columns @ (out @ a)
-    return conj(through_rows + through_columns - within)
+    return conjugate(through_rows + through_columns - within)
 
 
 def _cofactors(a: Array) -> Array:

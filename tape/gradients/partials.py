@@ -94,10 +94,6 @@ def cast(x: Array, dtype: np.dtype[Any]) -> Array:
     return x if x.dtype == dtype else ops.astype(x, dtype=dtype)
 
 
-def conjugate(x: Array) -> Array:
-    return np.conjugate(x) if x is not None and x.dtype.kind == "c" else x
-
-
 @lru_cache(maxsize=1024)
 def _broadcast_axes(wide: Shape, shape: Shape) -> tuple[int, ...]:
     extra = len(wide) - len(shape)

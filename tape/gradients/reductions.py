@@ -8,6 +8,7 @@ from tape import ops
 from tape.gradients.partials import Masked, cast
 from tape.gradients.rules import define, define_joint, with_reduced_axes
 from tape.graph import inverse
+from tape.ops.formulas import part
 from tape.ops.products import product_of_others, quick_cumsum, recurrence
 from tape.tensors import Array
 
@@ -30,18 +31,14 @@ def _prod(g: Array, x: Array, out: Array, axis: tuple[int, ...]) -> Array:
     return g * others.reshape(moved.shape).transpose(inverse(order))
 
 
-def _part(x: Array, axis: int, *bounds: int | None) -> Array:
-    return ops.getitem(x, index=(*[slice(None)] * axis, slice(*bounds)))
-
-
 def _reversed(x: Array, axis: int) -> Array:
-    return _part(x, axis, None, None, -1)
+    return part(x, axis, None, None, -1)
 
 
 def _shifted(x: Array, axis: int, first: int) -> Array:
     """``x`` moved one place along ``axis``."""
     start = np.full((*x.shape[:axis], min(x.shape[axis], 1), *x.shape[axis + 1 :]), first, x.dtype)
-    return ops.concatenate(start, _part(x, axis, -1), axis=axis)
+    return ops.concatenate(start, part(x, axis, -1), axis=axis)
 
 
 def _from_the_end(factor: Array, term: Array, *weights: Array, axis: int) -> Array:
@@ -50,14 +47,13 @@ def _from_the_end(factor: Array, term: Array, *weights: Array, axis: int) -> Arr
 
 
 def _cumprod(g: Array, x: Array, out: Array, axis: int) -> Array:
-    return _from_the_end(_part(x, axis, 1, None), g, out, axis=axis) * _shifted(out, axis, 1)
+    return _from_the_end(part(x, axis, 1, None), g, out, axis=axis) * _shifted(out, axis, 1)
 
 
 def _recurrence(g: Array, factor: Array, out: Array, needed: list[bool], axis: int) -> list[Array]:
     by_term = _from_the_end(factor, g, axis=axis)
-    return [_part(by_term, axis, 1, None) * _part(out, axis, -1) if needed[0] else None, by_term, None][
-        : len(needed)
-    ]
+    by_factor = part(by_term, axis, 1, None) * part(out, axis, -1) if needed[0] else None
+    return [by_factor, by_term, None][: len(needed)]
 
 
 def _product_of_others(g: Array, x: Array, axis: int) -> Array:
@@ -65,7 +61,7 @@ def _product_of_others(g: Array, x: Array, axis: int) -> Array:
 
     def before(x: Array, g: Array) -> tuple[Array, Array]:
         products = _shifted(ops.cumprod(x, axis=axis), axis, 1)
-        return products, recurrence(_part(x, axis, -1), _shifted(g * products, axis, 0), axis=axis)
+        return products, recurrence(part(x, axis, -1), _shifted(g * products, axis, 0), axis=axis)
 
     left, left_change = before(x, g)
     right, right_change = (_reversed(y, axis) for y in before(_reversed(x, axis), _reversed(g, axis)))

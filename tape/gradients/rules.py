@@ -27,7 +27,8 @@ import numpy as np
 from tape import ops, registry
 from tape.backends.numpy_kernels import reduced_shape
 from tape.dispatch import Family, Op
-from tape.gradients.partials import Partial, Scattered, conjugate, dense, expand, unbroadcast
+from tape.gradients.partials import Partial, Scattered, dense, expand, unbroadcast
+from tape.ops.formulas import conjugate
 from tape.tensors import Array
 
 Formula = Callable[..., Any]

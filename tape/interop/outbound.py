@@ -13,7 +13,7 @@ from tape.backends.jax_backend.tracing import EXPORTED, TRACED, TracingBackend, 
 from tape.context import Recorder, local
 from tape.creation import as_tensor
 from tape.errors import TapeError, TapeTypeError, UnsupportedError, user_line
-from tape.gradients.partials import conjugate
+from tape.ops.formulas import conjugate
 from tape.recording.gradient_tape import GradientTape
 from tape.tensors import Placed, Tensor, is_inexact, next_key, snapshot, wrap
 

@@ -6,29 +6,23 @@ from typing import Any
 import numpy as np
 
 from tape import ops
-from tape.dispatch import as_operand
 from tape.errors import TapeIndexError, TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
 from tape.graph import Slot
+from tape.numpy._arguments import as_array
 from tape.tensors import Array
-
-
-def array(x: Any) -> Array:
-    """``x`` as a tensor or an ndarray."""
-    x = as_operand(x)
-    return x if hasattr(x, "shape") else np.asarray(x)
 
 
 def shaped(x: Any, shape: Sequence[int], name: str) -> Array:
     """``x``, which must have exactly ``shape``: broadcasting would hide a mistake."""
-    x = array(x)
+    x = as_array(x)
     if x.shape != tuple(shape):
         raise TapeValueError(f"{name} must have shape {tuple(shape)}, but it has shape {x.shape}.")
     return x
 
 
 def integers(x: Any, name: str) -> Array:
-    x = array(x)
+    x = as_array(x)
     if x.dtype.kind not in "iu":
         raise TapeTypeError(f"{name} must hold integers, not {x.dtype}. Convert it with .astype(int).")
     return x if x.dtype.itemsize >= 4 else x.astype(np.intp)

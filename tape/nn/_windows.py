@@ -14,7 +14,7 @@ import numpy as np
 
 from tape import ops
 from tape.errors import TapeValueError
-from tape.nn._checks import array
+from tape.numpy._arguments import as_array
 from tape.tensors import Array
 
 Sizes = int | Sequence[int]
@@ -101,7 +101,7 @@ def axes_of(x: Array, rank: int, size: Any, stride: Any, padding: Any, dilation:
 
 def batch_last(input: Array, rank: int) -> tuple[Array, Callable[[Array], Array]]:
     """The input as (channels, *lengths, batch), and the function that takes a result back."""
-    x = array(input)
+    x = as_array(input)
     if x.ndim == rank + 1:
         return _with_unit_axis(x), _without_unit_axis
     if x.ndim != rank + 2:

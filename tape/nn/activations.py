@@ -11,7 +11,10 @@ from tape.compositions import composite
 from tape.dispatch import Family
 from tape.errors import TapeValueError
 from tape.gradients.rules import define
-from tape.nn._checks import array, narrowed, weak
+from tape.nn._checks import narrowed, weak
+from tape.numpy._arguments import as_array, as_inexact, axes_of
+from tape.ops import softmax as _softmax
+from tape.ops.formulas import NORMAL_PEAK, gaussian
 from tape.recording.compounds import compound
 from tape.tensors import Array
 
@@ -27,7 +30,7 @@ def relu(input: Array) -> Array:
     >>> tape.nn.relu(tape.tensor([-1.0, 2.0]))
     Tensor([0., 2.], dtype=float64)
     """
-    return _relu(array(input))
+    return _relu(as_array(input))
 
 
 @composite
@@ -43,28 +46,28 @@ def _leaky(x: Array, bend: np.ufunc, slope: float) -> Array:
 
 def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
     """``input`` where it is positive, and ``negative_slope * input`` elsewhere."""
-    return _leaky(array(input), bend=np.positive, slope=weak(negative_slope))
+    return _leaky(as_inexact(input), bend=np.positive, slope=weak(negative_slope))
 
 
 def elu(input: Array, alpha: float = 1.0) -> Array:
     """``input`` where it is positive, and ``alpha * (exp(input) - 1)`` elsewhere."""
-    return _leaky(array(input), bend=np.expm1, slope=weak(alpha))
+    return _leaky(as_inexact(input), bend=np.expm1, slope=weak(alpha))
 
 
 def tanh(input: Array) -> Array:
     """The same as ``np.tanh``."""
-    return np.tanh(array(input))
+    return np.tanh(as_inexact(input))
 
 
 def sigmoid(input: Array) -> Array:
     """``1 / (1 + exp(-input))``."""
-    x = array(input)
+    x = as_inexact(input)
     return narrowed(_special().expit(x), x)
 
 
 def logsigmoid(input: Array) -> Array:
     """``log(sigmoid(input))``."""
-    return _logsigmoid(array(input))
+    return _logsigmoid(as_inexact(input))
 
 
 @composite
@@ -74,7 +77,7 @@ def _logsigmoid(x: Array) -> Array:
 
 def silu(input: Array) -> Array:
     """``input * sigmoid(input)``."""
-    return _silu(array(input))
+    return _silu(as_inexact(input))
 
 
 @composite
@@ -84,7 +87,7 @@ def _silu(x: Array) -> Array:
 
 def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
     """``log(1 + exp(beta * input)) / beta``, or ``input`` itself where ``beta * input > threshold``."""
-    return _softplus(array(input), beta=weak(beta), threshold=weak(threshold))
+    return _softplus(as_inexact(input), beta=weak(beta), threshold=weak(threshold))
 
 
 @composite
@@ -98,13 +101,13 @@ def gelu(input: Array, approximate: str = "none") -> Array:
     """``input`` times the normal distribution function of it, or with ``"tanh"`` the usual approximation."""
     if approximate not in ("none", "tanh"):
         raise TapeValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
-    x = array(input)
+    x = as_inexact(input)
     return narrowed(_gelu(x, approximate=approximate), x)
 
 
 def _gated_slope(g: Array, x: Array) -> Array:
     near = np.clip(x, -40, 40)  # the density is zero beyond, and the square stays finite
-    return g * (_special().ndtr(x) + near * np.exp(-0.5 * np.square(near)) * (2 * math.pi) ** -0.5)
+    return g * (_special().ndtr(x) + near * gaussian(near, -0.5) * NORMAL_PEAK)
 
 
 # The gate is as large as a network's widest layer, and is computed again rather than saved.
@@ -120,11 +123,6 @@ def _gelu(x: Array, approximate: str) -> Array:
     return x * (0.5 + 0.5 * np.tanh(math.sqrt(2 / math.pi) * near * (1 + 0.044715 * np.square(near))))
 
 
-def below_peak(x: Array, dim: int) -> Array:
-    """``x`` less its maximum, so that ``exp`` cannot overflow. The shift cancels, so it needs no gradient."""
-    return x - np.max(ops.stop_gradient(x), axis=dim, keepdims=True)
-
-
 def softmax(input: Array, dim: int = -1) -> Array:
     """``exp(input)``, scaled to sum to 1 along ``dim``.
 
@@ -132,21 +130,11 @@ def softmax(input: Array, dim: int = -1) -> Array:
     >>> tape.nn.softmax(tape.tensor([1000.0, 1000.0]))
     Tensor([0.5, 0.5], dtype=float64)
     """
-    return _softmax(array(input), dim=dim)
-
-
-@composite
-def _softmax(x: Array, dim: int) -> Array:
-    weights = np.exp(below_peak(x, dim))
-    return weights * np.reciprocal(weights.sum(dim, keepdims=True))
+    x = as_inexact(input)
+    return _softmax.softmax(x, axes=axes_of(dim, x.ndim))
 
 
 def log_softmax(input: Array, dim: int = -1) -> Array:
     """``log(softmax(input, dim))``, accurate also where the softmax would round to 0."""
-    return _log_softmax(array(input), dim=dim)
-
-
-@composite
-def _log_softmax(x: Array, dim: int) -> Array:
-    shifted = below_peak(x, dim)
-    return shifted - np.log(np.exp(shifted).sum(dim, keepdims=True))
+    x = as_inexact(input)
+    return _softmax.log_softmax(x, axes=axes_of(dim, x.ndim))

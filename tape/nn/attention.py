@@ -9,8 +9,9 @@ from tape.compositions import composite
 from tape.creation import like
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
-from tape.nn._checks import array, probability, weak
+from tape.nn._checks import probability, weak
 from tape.nn.layers import dropout
+from tape.numpy._arguments import as_array
 from tape.tensors import Array
 
 
@@ -34,7 +35,7 @@ def scaled_dot_product_attention(
         scale: By default ``width ** -0.5``.
         generator: For ``dropout_p``, as in ``dropout``.
     """
-    q, k, v = array(query), array(key), array(value)
+    q, k, v = as_array(query), as_array(key), as_array(value)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise TapeValueError(
             "Attention needs query (..., queries, width), key (..., keys, width) and value (..., keys, any), "
@@ -44,7 +45,7 @@ def scaled_dot_product_attention(
     shape = (*np.broadcast_shapes(q.shape[:-2], k.shape[:-2]), q.shape[-2], k.shape[-2])
     bias = _as_bias(np.tri(*shape[-2:], dtype=bool), dtype) if is_causal else None
     if attn_mask is not None:
-        mask = _as_bias(array(attn_mask), dtype)
+        mask = _as_bias(as_array(attn_mask), dtype)
         if mask.ndim > len(shape) or any(m not in (1, n) for m, n in zip(mask.shape[::-1], shape[::-1])):
             raise TapeValueError(f"attn_mask has shape {mask.shape}, which does not broadcast to {shape}.")
         bias = mask if bias is None else bias + mask

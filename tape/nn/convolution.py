@@ -8,8 +8,9 @@ from tape.compositions import composite
 from tape.dispatch import Family
 from tape.errors import TapeValueError
 from tape.gradients.rules import define_joint
-from tape.nn._checks import array, shaped
+from tape.nn._checks import shaped
 from tape.nn._windows import Axis, Sizes, axes_of, batch_last, padded, per_axis, windows
+from tape.numpy._arguments import as_array
 from tape.recording.compounds import compound
 from tape.tensors import Array
 
@@ -17,7 +18,7 @@ from tape.tensors import Array
 def _convolve(
     rank: int, input: Array, weight: Array, bias: Array, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Array:
-    (x, back), weight = batch_last(input, rank), array(weight)
+    (x, back), weight = batch_last(input, rank), as_array(weight)
     (groups,) = per_axis(groups, 1, "groups")
     if weight.ndim != rank + 2 or weight.shape[1] * groups != len(x) or len(weight) % groups:
         raise TapeValueError(

@@ -9,13 +9,14 @@ from tape import ops
 from tape.compositions import composite
 from tape.creation import like
 from tape.errors import TapeTypeError, TapeValueError
-from tape.nn._checks import array, integers, pick, probability, shaped
+from tape.nn._checks import integers, pick, probability, shaped
+from tape.numpy._arguments import as_array
 from tape.tensors import Array
 
 
 def linear(input: Array, weight: Array, bias: Array = None) -> Array:
     """``input @ weight.T + bias``, for a ``weight`` of shape (out_features, in_features)."""
-    x, weight = array(input), array(weight)
+    x, weight = as_array(input), as_array(weight)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise TapeValueError(
             f"linear needs input (..., in_features) and weight (out_features, in_features), but got "
@@ -40,7 +41,7 @@ def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Ar
 
     The gradient of a large table stays sparse until something other than plain SGD uses it.
     """
-    indices, weight = integers(input, "input"), array(weight)
+    indices, weight = integers(input, "input"), as_array(weight)
     if weight.ndim != 2:
         raise TapeValueError(f"weight must have shape (rows, width), but it has shape {weight.shape}.")
     rows = pick(weight, indices, name="input")
@@ -57,7 +58,7 @@ def dropout(input: Array, p: float = 0.5, training: bool = True, *, generator: A
     Args:
         generator: A ``tape.random.Generator``. There is no global one, so a checkpoint misses no state.
     """
-    x, p = array(input), probability(p, "p")
+    x, p = as_array(input), probability(p, "p")
     if not training or not p:
         return x
     if generator is None:

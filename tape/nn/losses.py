@@ -8,8 +8,10 @@ from tape import ops
 from tape.compositions import composite
 from tape.errors import TapeValueError
 from tape.gradients.partials import cast
-from tape.nn._checks import array, integers, pick, probability, shaped
-from tape.nn.activations import below_peak, log_softmax, logsigmoid
+from tape.nn._checks import integers, pick, probability, shaped
+from tape.nn.activations import log_softmax, logsigmoid
+from tape.numpy._arguments import as_array, as_inexact
+from tape.ops.softmax import peak_of
 from tape.tensors import Array, is_inexact
 
 
@@ -23,7 +25,7 @@ def _reduced(losses: Array, reduction: str, total_weight: Array = None) -> Array
 
 def mse_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
     """Squared differences. The shapes must be equal, since ``(n, 1)`` against ``(n,)`` is a common slip."""
-    x = array(input)
+    x = as_inexact(input)
     return _reduced(np.square(x - shaped(target, x.shape, "target")), reduction)
 
 
@@ -31,7 +33,7 @@ def binary_cross_entropy_with_logits(
     input: Array, target: Array, weight: Array = None, *, reduction: str = "mean", pos_weight: Array = None
 ) -> Array:
     """The cross-entropy of ``sigmoid(input)`` and the probabilities ``target``."""
-    x = array(input)
+    x = as_inexact(input)
     positive = cast(shaped(target, x.shape, "target"), x.dtype)
     negative = 1 - positive
     if pos_weight is not None:
@@ -62,7 +64,7 @@ def cross_entropy(
     >>> print(f"{tape.nn.cross_entropy(tape.tensor(np.zeros((3, 10))), [7, 0, 2]):.4f}")
     2.3026
     """
-    x, target = array(input), array(target)
+    x, target = as_array(input), as_array(target)
     smoothing = probability(label_smoothing, "label_smoothing")
     if not x.ndim or not is_inexact(x.dtype):
         raise TapeValueError(
@@ -104,7 +106,7 @@ def _against_labels(
     rows: Array, labels: Array, counted: Array, weight: Array = None, smoothing: float = 0
 ) -> tuple[Array, Array]:
     """Each row's loss, and its weight in the mean."""
-    shifted = below_peak(rows, 1)
+    shifted = rows - peak_of(rows, (1,))
     log_total = np.log(np.exp(shifted).sum(1))
     losses = log_total - pick(shifted, np.arange(len(labels)), labels, name="target")
     counts = counted.astype(rows.dtype)

@@ -9,7 +9,8 @@ from tape import ops
 from tape.compositions import composite
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
-from tape.nn._checks import array, narrowed, shaped, weak
+from tape.nn._checks import narrowed, shaped, weak
+from tape.numpy._arguments import as_array
 from tape.tensors import Array
 
 
@@ -51,7 +52,7 @@ def layer_norm(
     >>> tape.nn.layer_norm(tape.tensor([1.0, 3.0]), 2, eps=0)
     Tensor([-1.,  1.], dtype=float64)
     """
-    x = array(input)
+    x = as_array(input)
     shape = tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
     if not shape or x.shape[-len(shape) :] != shape:
         raise TapeValueError(f"The shape of input, {x.shape}, must end with normalized_shape, {shape}.")
@@ -75,7 +76,7 @@ def batch_norm(
     With ``training``, the batch's own statistics are used, and the running ones, unless they are ``None``,
     move towards them in place. Otherwise the running ones are used.
     """
-    x = array(input)
+    x = as_array(input)
     if x.ndim < 2:
         raise TapeValueError(f"input must have shape (batch, channels, ...), but it has shape {x.shape}.")
     given = {"running_mean": running_mean, "running_var": running_var, "weight": weight, "bias": bias}

@@ -9,19 +9,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tape import ops
 from tape.dispatch import as_operand
 from tape.errors import TapeValueError
-from tape.numpy._arguments import along, as_array, as_dtype, as_inexact, axis_of, on_axis
+from tape.numpy._arguments import as_array, as_dtype, as_inexact, axis_of, on_axis
 from tape.numpy._elementwise import select
 from tape.numpy._indexing import getitem
-from tape.numpy._products import conjugated
-from tape.numpy._protocols import check_cast, implements
+from tape.numpy._protocols import implements
 from tape.numpy._shapes import flat, with_ndim
 from tape.numpy._sorting import argsort, searchsorted
 from tape.ops.convolution import convolve as _convolve
+from tape.ops.formulas import conjugate, part
 from tape.tensors import Array
-
-
-def _part(a: Array, axis: int, start: int | None, stop: int | None) -> Array:
-    return ops.getitem(a, index=along(axis, slice(start, stop)))
 
 
 @implements(np.diff)
@@ -35,7 +31,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         parts = [as_array(x) for x in (prepend, a, append) if x is not None]
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, slab) for x in parts], axis)
     for _ in range(n):
-        later, earlier = _part(a, axis, 1, None), _part(a, axis, None, -1)
+        later, earlier = part(a, axis, 1, None), part(a, axis, None, -1)
         a = later != earlier if a.dtype == bool else later - earlier
     return a
 
@@ -44,9 +40,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
     steps = diff(flat(ary))
     parts = [flat(x) for x in (to_begin, steps, to_end) if x is not None]
-    for part in parts:
-        check_cast(part.dtype, steps.dtype, "same_kind")
-    return np.concatenate([as_dtype(part, steps.dtype) for part in parts])
+    return np.concatenate(parts, dtype=steps.dtype)
 
 
 def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
@@ -59,17 +53,15 @@ def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     if np.ndim(spacing):
         # The parabola through three points turns from one slope to the next in proportion to the widths.
         slopes = diff(f, axis=axis) / widths
-        share = _part(widths, axis, None, -1) / (_part(widths, axis, None, -1) + _part(widths, axis, 1, None))
-        inner = (1 - share) * _part(slopes, axis, None, -1) + share * _part(slopes, axis, 1, None)
-        starting, ending = _part(slopes, axis, None, 2), _part(slopes, axis, -2, None)
-        first_share, last_share = _part(share, axis, None, 1), 1 - _part(share, axis, -1, None)
+        share = part(widths, axis, None, -1) / (part(widths, axis, None, -1) + part(widths, axis, 1, None))
+        inner = (1 - share) * part(slopes, axis, None, -1) + share * part(slopes, axis, 1, None)
+        starting, ending = part(slopes, axis, None, 2), part(slopes, axis, -2, None)
+        first_share, last_share = part(share, axis, None, 1), 1 - part(share, axis, -1, None)
     else:
-        inner = (_part(f, axis, 2, None) - _part(f, axis, None, -2)) / (2.0 * spacing)
-        starting, ending = (
-            diff(_part(f, axis, *end), axis=axis) / spacing for end in ((None, 3), (-3, None))
-        )
+        inner = (part(f, axis, 2, None) - part(f, axis, None, -2)) / (2.0 * spacing)
+        starting, ending = (diff(part(f, axis, *end), axis=axis) / spacing for end in ((None, 3), (-3, None)))
         first_share = last_share = 0.5
-    first, last = _part(starting, axis, None, 1), _part(ending, axis, -1, None)
+    first, last = part(starting, axis, None, 1), part(ending, axis, -1, None)
     if edge_order == 2:
         first, last = (
             first - first_share * diff(starting, axis=axis),
@@ -96,7 +88,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     place = axis_of(axis, y.ndim)
     if x is not None:
         dx = on_axis(diff(x), place, y.ndim) if np.ndim(x) == 1 else diff(x, axis=axis)
-    return np.sum(dx * (_part(y, place, 1, None) + _part(y, place, None, -1)) / 2.0, axis)
+    return np.sum(dx * (part(y, place, 1, None) + part(y, place, None, -1)) / 2.0, axis)
 
 
 @implements(np.interp)
@@ -134,8 +126,8 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
     turns = np.sign(steps) * np.ceil(abs(steps) / period - 0.5)
     turns = ops.where(abs(steps) < (half if discont is None else discont), 0, turns).cumsum(axis)
     dtype = np.result_type(p.dtype, getattr(period, "dtype", period))
-    parts = _part(p, axis, None, 1), _part(p, axis, 1, None) - turns * period
-    return np.concatenate([as_dtype(part, dtype) for part in parts], axis)
+    parts = part(p, axis, None, 1), part(p, axis, 1, None) - turns * period
+    return np.concatenate([as_dtype(x, dtype) for x in parts], axis)
 
 
 def _vectors(a: Any, v: Any, mode: Any) -> tuple[Array, Array]:
@@ -161,5 +153,5 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Array:
 def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
     a, v = _vectors(a, v, mode)
     if len(a) < len(v):  # this decides which end loses an element in mode "same"
-        return convolve(conjugated(v), a[::-1], mode)[::-1]
-    return convolve(a, conjugated(v)[::-1], mode)
+        return convolve(conjugate(v), a[::-1], mode)[::-1]
+    return convolve(a, conjugate(v)[::-1], mode)

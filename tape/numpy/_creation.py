@@ -12,6 +12,7 @@ from tape import ops, placement, views
 from tape.creation import like
 from tape.dispatch import as_operand
 from tape.errors import TapeValueError, translate
+from tape.graph import inverse
 from tape.numpy._arguments import as_array, as_dtype, common_dtype, has_tensor, plain, reject, shape_of
 from tape.numpy._protocols import check_cast, constant, drop_in, implements
 from tape.numpy._shapes import memory_order, with_ndim
@@ -71,8 +72,7 @@ def _in_order(x: Array, axes: tuple[int, ...]) -> Array:
     """A copy of ``x`` whose axes lie in memory in the given order."""
     if axes == tuple(range(len(axes))):
         return ops.copy(x)
-    inverse = tuple(map(axes.index, range(len(axes))))
-    return ops.transpose(ops.copy(ops.transpose(x, axes=axes)), axes=inverse)
+    return ops.transpose(ops.copy(ops.transpose(x, axes=axes)), axes=inverse(axes))
 
 
 def _writable(x: Array) -> Array:
@@ -156,7 +156,8 @@ def full_like(
     a = as_array(a)
     dtype = a.dtype if dtype is None else dtype
     if has_tensor([fill_value]):
-        return full(a.shape if shape is None else shape, fill_value, dtype, device=device)
+        filled = full(a.shape if shape is None else shape, fill_value, dtype, device=device)
+        return like(filled, a) if device is None and isinstance(a, Tensor) and a.device != "cpu" else filled
     filled = np.full_like(views.layout(a), fill_value, dtype, order, shape=shape)
     if device is None and isinstance(a, Tensor) and filled.dtype.kind in "biufc":
         return like(filled, a)

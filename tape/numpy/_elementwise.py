@@ -12,6 +12,7 @@ from tape.dispatch import as_operand
 from tape.errors import TapeTypeError, TapeValueError
 from tape.numpy._arguments import as_array, as_dtype, as_inexact, as_mask, common_dtype
 from tape.numpy._protocols import constant, deliver, implements, store
+from tape.ops.formulas import polynomial
 from tape.tensors import Array, Tensor
 
 
@@ -151,7 +152,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
     return result if copy else store(x, result)
 
 
-_SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(9, -1, -1)]
+_SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(10)]
 
 
 @implements(np.sinc)
@@ -160,9 +161,7 @@ def sinc(x: Any) -> Array:
     # Near zero the derivatives of the quotient cancel, so a series takes over.
     near = abs(x) < 0.25
     square, far = np.square(math.pi * ops.where(near, x, 0)), ops.where(near, 1, x)
-    series = _SINC_SERIES[0]
-    for coefficient in _SINC_SERIES[1:]:
-        series = series * square + coefficient
+    series = polynomial(square, _SINC_SERIES)
     turns = np.rint(real(far))  # taken off before the product with pi, which rounds
     return select(near, series, np.sin(math.pi * (far - turns)) * ((1 - 2 * (turns % 2)) / math.pi) / far)
 

@@ -15,6 +15,7 @@ from tape.numpy._arguments import along, as_array, as_dtype, axis_of, ghost, pla
 from tape.numpy._indexing import getitem
 from tape.numpy._protocols import check_cast, deliver, implements
 from tape.numpy._shapes import atleast_1d, atleast_2d, atleast_3d, flat, flat_or_axis, with_ndim
+from tape.ops.formulas import part
 from tape.tensors import Array, Tensor
 
 
@@ -199,8 +200,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
 
 def _rolled(a: Array, shift: int, axis: int) -> Array:
     cut = -shift % max(a.shape[axis], 1)
-    parts = [ops.getitem(a, index=along(axis, part)) for part in (slice(cut, None), slice(cut))]
-    return ops.concatenate(*parts, axis=axis)
+    return ops.concatenate(part(a, axis, cut, None), part(a, axis, cut), axis=axis)
 
 
 @implements(np.meshgrid)

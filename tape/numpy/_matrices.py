@@ -11,6 +11,7 @@ from tape.errors import TapeLinAlgError
 from tape.numpy._arguments import as_inexact
 from tape.numpy._mirror import is_batched
 from tape.ops import linalg
+from tape.ops.formulas import conjugate
 from tape.tensors import Array, Tensor
 
 
@@ -30,12 +31,8 @@ def square(a: Any) -> Array:
     return a
 
 
-def conj(x: Array) -> Array:
-    return np.conjugate(x) if x.dtype.kind == "c" else x
-
-
 def adjoint(a: Array) -> Array:
-    return conj(a).mT
+    return conjugate(a).mT
 
 
 def epsilon(x: Array) -> float:

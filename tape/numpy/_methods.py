@@ -12,6 +12,7 @@ from tape.numpy import _creation, _elementwise, _indexing, _shapes
 from tape.numpy._arguments import shape_of
 from tape.numpy._foreign import Labelled, labelled_operator
 from tape.numpy._protocols import FUNCTIONS, recover, store
+from tape.ops.formulas import conjugate
 from tape.tensors import Array, Tensor
 from tape.variables import Variable
 
@@ -112,11 +113,6 @@ def partition(x: Tensor, kth: Any, axis: int = -1, *args: Any, **options: Any) -
 def compress(x: Tensor, condition: Any, axis: Any = None, out: Array = None) -> Array:
     """The slices along ``axis`` for which ``condition`` holds."""
     return np.compress(condition, x, axis, out)
-
-
-def conjugate(x: Tensor) -> Array:
-    """The complex conjugate."""
-    return np.conjugate(x) if x.dtype.kind == "c" else x
 
 
 for _name, _ufunc in (_ARITHMETIC | _COMPARISONS | _UNARY).items():

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tape import ops
 from tape.errors import TapeValueError
 from tape.ops import linalg
+from tape.ops.formulas import squared_magnitude
 from tape.tensors import Array, Tensor, is_tracked
 
 Axes = tuple[int, ...]
@@ -35,7 +36,7 @@ def of_vectors(x: Array, order: Any, axis: Axes, keepdims: bool) -> Array:
     """The norm of the vectors that ``axis`` spans."""
     total = partial(ops.sum, axis=tuple(sorted(axis)), keepdims=keepdims)
     if order is None or order == 2:
-        return _root(total(np.real(x * np.conjugate(x)) if x.dtype.kind == "c" else np.square(x)), 2)
+        return _root(total(squared_magnitude(x)), 2)
     if isinstance(order, str):
         raise TapeValueError(f"Invalid norm order {order!r} for vectors. Pass a number.")
     if order == np.inf:

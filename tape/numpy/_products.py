@@ -14,6 +14,7 @@ from tape.numpy._arguments import Shape, as_array
 from tape.numpy._protocols import deliver, implements
 from tape.numpy._reductions import sum
 from tape.numpy._shapes import diagonal, flat, moveaxis, with_ndim
+from tape.ops.formulas import conjugate
 from tape.tensors import Array
 
 matmul = entry_point(ops.matmul)
@@ -24,10 +25,6 @@ def arranged(x: Array, axes: Shape, shape: Shape) -> Array:
     if axes != tuple(range(len(axes))):
         x = ops.transpose(x, axes=axes)
     return x if x.shape == shape else ops.reshape(x, shape=shape)
-
-
-def conjugated(x: Array) -> Array:
-    return np.conjugate(x) if x.dtype.kind == "c" else x
 
 
 @implements(np.dot)
@@ -64,7 +61,7 @@ def inner(a: Any, b: Any, /) -> Array:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any, /) -> Array:
-    return matmul(conjugated(flat(a)), flat(b))
+    return matmul(conjugate(flat(a)), flat(b))
 
 
 @implements(np.outer)
@@ -79,7 +76,7 @@ def _check_core(name: str, x: Array, y: Array, dims: tuple[int, int], shared: in
 
 @implements(np.vecdot)
 def vecdot(x1: Any, x2: Any, /) -> Array:
-    x, y = conjugated(as_array(x1)), as_array(x2)
+    x, y = conjugate(as_array(x1)), as_array(x2)
     _check_core("vecdot", x, y, (1, 1), -1)
     if y.ndim == 1:
         return matmul(x, y)
@@ -96,7 +93,7 @@ def matvec(x1: Any, x2: Any, /) -> Array:
 
 @implements(np.vecmat)
 def vecmat(x1: Any, x2: Any, /) -> Array:
-    x, y = conjugated(as_array(x1)), as_array(x2)
+    x, y = conjugate(as_array(x1)), as_array(x2)
     _check_core("vecmat", x, y, (1, 2), -2)
     return matmul(x, y) if y.ndim == 2 else matmul(x[..., None, :], y)[..., 0, :]
 

@@ -15,6 +15,7 @@ from tape.graph import inverse
 from tape.numpy._arguments import as_array, as_dtype, as_inexact, as_mask, axes_of, reject
 from tape.numpy._protocols import constant, deliver, implements
 from tape.numpy._shapes import flat_or_axis
+from tape.ops.formulas import squared_magnitude
 from tape.tensors import Array, Tensor
 
 _PLAIN_AXES = (int, type(None))
@@ -145,11 +146,6 @@ def mean(
     wide = as_dtype(a, np.float32) if a.itemsize < 4 else a
     total = sum(wide, axis, keepdims=keepdims, where=where)
     return deliver(as_dtype(total / _count(wide, attrs, where), a.dtype if dtype is None else dtype), out)
-
-
-def squared_magnitude(x: Array) -> Array:
-    """``abs(x) ** 2``, smooth at zero."""
-    return np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
 
 
 @implements(np.var)

@@ -11,11 +11,11 @@ from tape.errors import TapeTypeError, TapeValueError
 from tape.graph import Slot
 from tape.numpy._arguments import as_array, as_dtype, common_dtype, on_axis, plain, reject
 from tape.numpy._creation import linspace
-from tape.numpy._products import conjugated
 from tape.numpy._protocols import implements
 from tape.numpy._reductions import average
 from tape.numpy._shapes import flat, with_ndim
 from tape.numpy._sorting import searchsorted
+from tape.ops.formulas import conjugate
 from tape.tensors import Array
 
 
@@ -50,7 +50,7 @@ def cov(
         weights = importance if weights is None else weights * importance
         freedom = weights.sum() - ddof * (weights * importance).sum() / weights.sum()
     centred = data - as_dtype(average(data, 1, weights, keepdims=True), dtype)
-    scatter = centred @ conjugated(centred if weights is None else centred * weights).T
+    scatter = centred @ conjugate(centred if weights is None else centred * weights).T
     return as_dtype(scatter / np.maximum(freedom, 0), scatter.dtype).squeeze()
 
 

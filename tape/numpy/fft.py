@@ -11,10 +11,10 @@ from tape import ops
 from tape.dispatch import Op
 from tape.errors import TapeTypeError, TapeValueError
 from tape.numpy._arguments import along, as_array, as_inexact
-from tape.numpy._matrices import conj
 from tape.numpy._mirror import Function, forwarding, overrides
 from tape.numpy._protocols import store
 from tape.ops import fft as _ops
+from tape.ops.formulas import conjugate
 from tape.tensors import Array
 
 __all__ = list(np.fft.__all__)
@@ -108,12 +108,12 @@ irfftn = overrides(np.fft.irfftn)(_over_axes(_ops.irfftn))
 
 @overrides(np.fft.hfft)
 def hfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Array:
-    return irfft(conj(as_inexact(a)), n, axis, OPPOSITE_NORM.get(norm, norm), out)
+    return irfft(conjugate(as_inexact(a)), n, axis, OPPOSITE_NORM.get(norm, norm), out)
 
 
 @overrides(np.fft.ihfft)
 def ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Array:
-    result = conj(rfft(a, n, axis, OPPOSITE_NORM.get(norm, norm)))
+    result = conjugate(rfft(a, n, axis, OPPOSITE_NORM.get(norm, norm)))
     return result if out is None else store(out, result)
 
 

@@ -24,6 +24,7 @@ from tape.numpy._matrices import adjoint, epsilon, matrices, square
 from tape.numpy._mirror import forwarding, is_batched, overrides
 from tape.numpy._protocols import constant, on_plain_values, store
 from tape.ops import linalg as _ops
+from tape.ops.formulas import squared_magnitude
 from tape.tensors import Array, Tensor, is_tracked
 
 __all__ = list(np.linalg.__all__)
@@ -165,7 +166,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array
     x, s = pinv(a, rcond) @ b, _ops.svdvals(a)
     rank = np.sum(s > rcond * s[:1]).astype(np.int32)
     misfit = (a @ x - b).reshape((len(b), math.prod(b.shape[1:])))
-    residuals = np.sum(np.real(misfit * _matrices.conj(misfit)), axis=0)
+    residuals = np.sum(squared_magnitude(misfit), axis=0)
     overdetermined = len(a) > a.shape[1] and (is_batched(rank) or rank == a.shape[1])
     return x, residuals if overdetermined else residuals[:0], rank, s
 

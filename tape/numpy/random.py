@@ -4,8 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from tape.numpy._mirror import forwarding
 from tape.numpy._selection import take
 from tape.tensors import Tensor
+
+__all__ = list(np.random.__all__)
+__getattr__ = forwarding(np.random)
 
 
 def _shuffled(x: Tensor, permutation: Any, axis: int = 0) -> Any:
@@ -49,9 +53,3 @@ def default_rng(seed: Any = None) -> np.random.Generator:
     if isinstance(seed, Tensor):
         seed = seed.tolist()
     return seed if isinstance(seed, _Generator) else _Generator(np.random.default_rng(seed).bit_generator)
-
-
-def __getattr__(name: str) -> Any:
-    if name == "__path__":
-        raise AttributeError(name)
-    return getattr(np.random, name)

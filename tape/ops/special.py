@@ -10,6 +10,7 @@ from tape.backends import special_kernels
 from tape.backends.cores import shared
 from tape.dispatch import Family, Op
 from tape.ops.elementwise import UFUNCS, ufunc_op
+from tape.ops.formulas import polynomial
 
 
 def _declare(names: str, inputs: str | None = None, **traits: Any) -> None:
@@ -60,7 +61,7 @@ def spherical_slope(kind: str, v: Any, x: Any) -> Any:
     return (below * v * op(np.maximum(v - 1, 0), x) + above * (v + 1) * op(v + 1, x)) / (2 * v + 1)
 
 
-_BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)  # B14 down to B2
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2 to B14
 _GAUSS = ((0.5 - 0.15**0.5, 5 / 18), (0.5, 8 / 18), (0.5 + 0.15**0.5, 5 / 18))
 _FAR = 10  # from here on, the series in those numbers is exact to rounding
 
@@ -68,10 +69,8 @@ _FAR = 10  # from here on, the series in those numbers is exact to rounding
 def trigamma_series(x: Any) -> Any:
     """The derivative of ``psi`` where ``x.real > 0``, by recurrence and then an asymptotic series."""
     r = 1 / (x + _FAR)
-    square, total = r * r, 0.0
-    for number in _BERNOULLI:
-        total = (total + number) * square
-    total = r * (1 + 0.5 * r + total)
+    square = r * r
+    total = r * (1 + 0.5 * r + polynomial(square, _BERNOULLI) * square)
     for k in range(_FAR):
         total = total + np.square(1 / (x + k))
     return total

@@ -8,7 +8,7 @@ from typing import Any
 from tape import ops
 from tape.context import Recorder, local
 from tape.dispatch import Op, offer_elsewhere
-from tape.gradients.partials import conjugate
+from tape.ops.formulas import conjugate
 from tape.recording.batching import Batched, BatchLevel
 from tape.recording.operations import Operation, call_rule
 from tape.registry import BackwardFunction

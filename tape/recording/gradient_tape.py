@@ -10,7 +10,7 @@ from tape import nests
 from tape.context import Recorder, local
 from tape.dispatch import Op
 from tape.errors import TapeRuntimeError, TapeTypeError, TapeValueError
-from tape.gradients.partials import conjugate
+from tape.ops.formulas import conjugate
 from tape.recording import drawing, jacobians
 from tape.recording.checks import (
     check_source,

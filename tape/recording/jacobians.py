@@ -11,7 +11,8 @@ from tape import ops
 from tape.context import local
 from tape.creation import like
 from tape.errors import NoGradientError, TapeTypeError
-from tape.gradients.partials import Masked, Shape, cast, conjugate, dense, zeros
+from tape.gradients.partials import Masked, Shape, cast, dense, zeros
+from tape.ops.formulas import conjugate
 from tape.recording.batching import BatchLevel
 from tape.recording.results import Request, announce
 from tape.recording.transposition import Transposed

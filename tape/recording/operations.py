@@ -10,8 +10,9 @@ import numpy as np
 from tape import registry
 from tape.creation import like, tensor, used
 from tape.errors import NoGradientError, TapeValueError
-from tape.gradients.partials import conjugate, unbroadcast
+from tape.gradients.partials import unbroadcast
 from tape.gradients.rules import OUTPUT
+from tape.ops.formulas import conjugate
 from tape.recording.plans import Plan
 from tape.recording.trace import Trace, as_tensors
 from tape.tensors import Array, Tensor, snapshot, wrap

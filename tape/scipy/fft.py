@@ -11,9 +11,9 @@ from tape.dispatch import Op
 from tape.errors import TapeValueError
 from tape.numpy import fft as _numpy
 from tape.numpy._arguments import as_inexact, on_axis
-from tape.numpy._matrices import conj
 from tape.numpy._mirror import Function, mirrors
 from tape.numpy.fft import OPPOSITE_NORM
+from tape.ops.formulas import conjugate
 from tape.ops.matrix_functions import INVERSE_TYPE
 from tape.ops.matrix_functions import dct as _dct
 from tape.ops.matrix_functions import dst as _dst
@@ -56,11 +56,11 @@ def _many_axes(name: str, transform: Function) -> Function:
 
 
 def _hfftn(x: Array, s: Any, axes: Any, norm: Any) -> Array:
-    return _numpy.irfftn(conj(x), s, axes, OPPOSITE_NORM.get(norm, norm))
+    return _numpy.irfftn(conjugate(x), s, axes, OPPOSITE_NORM.get(norm, norm))
 
 
 def _ihfftn(x: Array, s: Any, axes: Any, norm: Any) -> Array:
-    return conj(_numpy.rfftn(x, s, axes, OPPOSITE_NORM.get(norm, norm)))
+    return conjugate(_numpy.rfftn(x, s, axes, OPPOSITE_NORM.get(norm, norm)))
 
 
 fft, ifft, rfft, irfft, hfft, ihfft = map(_one_axis, ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"))

@@ -13,19 +13,11 @@ from tape.errors import TapeValueError, UnsupportedError
 from tape.numpy import _matrices
 from tape.numpy import linalg as _numpy
 from tape.numpy._arguments import as_array, as_inexact
-from tape.numpy._matrices import (
-    adjoint,
-    conj,
-    hermitian_from,
-    identity,
-    matrices,
-    square,
-    substitute,
-    triangle,
-)
+from tape.numpy._matrices import adjoint, hermitian_from, identity, matrices, square, substitute, triangle
 from tape.numpy._mirror import Function, is_batched, mirrors
 from tape.ops import linalg as _ops
 from tape.ops import matrix_functions as _more
+from tape.ops.formulas import conjugate
 from tape.scipy._forwarding import rest_of
 from tape.tensors import Array
 
@@ -78,7 +70,7 @@ def solve(
     a, b = _square_or_scalar(a), _vectors(b)
     if assume_a in ("pos", "positive definite"):
         factor = cholesky(a, lower)
-        return cho_solve((conj(factor) if transposed else factor, lower), b)
+        return cho_solve((conjugate(factor) if transposed else factor, lower), b)
     a = _assumed(a, assume_a, lower)
     return _on_columns(lambda b: _ops.solve(a.mT if transposed else a, b), a, b)
 
@@ -361,7 +353,7 @@ def _vectors(x: Any) -> Array:
 @mirrors(_scipy.toeplitz)
 def toeplitz(c: Any, r: Any = None) -> Array:
     c = _vectors(c)
-    r = conj(c) if r is None else _vectors(r)
+    r = conjugate(c) if r is None else _vectors(r)
     stack = np.broadcast_shapes(c.shape[:-1], r.shape[:-1])
     diagonals = np.concatenate(
         [np.broadcast_to(x, stack + x.shape[-1:]) for x in (c, r[..., :0:-1])], axis=-1

@@ -13,30 +13,19 @@ import numpy as np
 from scipy import special as _special
 
 from tape import ops
-from tape.compositions import composite
 from tape.errors import TapeValueError
 from tape.numpy._arguments import as_array, as_inexact, axes_of
 from tape.numpy._mirror import Function, mirrors
 from tape.numpy._protocols import on_plain_values
 from tape.numpy._ufuncs import Ufunc, version_of
+from tape.ops import softmax as _softmax
 from tape.ops import special as _ops
+from tape.ops.softmax import finite, peak_of
 from tape.scipy._forwarding import rest_of
 from tape.tensors import Array
 
 __all__ = list(_special.__all__)
 __getattr__ = rest_of(_special, lambda f: Ufunc(f) if isinstance(f, np.ufunc) and version_of(f) else f)
-
-
-def _peak(x: Array, axes: tuple[int, ...]) -> Array:
-    """The shift that keeps ``exp`` in range. It cancels from the result, so it needs no gradient."""
-    x = ops.stop_gradient(x)
-    if not x.size:
-        return ops.sum(x, axis=axes, keepdims=True) - np.inf
-    return ops.max(np.real(x) if x.dtype.kind == "c" else x, axis=axes, keepdims=True)
-
-
-def _finite(x: Array) -> Array:
-    return ops.where(np.isfinite(x), x, 0)
 
 
 @mirrors(_special.logsumexp)
@@ -49,15 +38,15 @@ def logsumexp(
         a = a if a.ndim else a[None]
         axes = axes_of(axis, a.ndim)
         if not return_sign and a.dtype.kind != "c":
-            return _logsumexp(a, axes=axes, keepdims=bool(keepdims))
-        peak = _peak(a, axes)
-        terms = np.exp(a - _finite(peak))
+            return _softmax.logsumexp(a, axes=axes, keepdims=bool(keepdims))
+        peak = peak_of(a, axes)
+        terms = np.exp(a - finite(peak))
     else:
         b = np.asarray(b, a.dtype) if type(b) in (int, float) else as_inexact(b)
         a = ops.broadcast_to(a, shape=np.broadcast_shapes(a.shape, b.shape, (1,)))
         axes = axes_of(axis, a.ndim)
-        peak = _peak(ops.where(b == 0, -np.inf, a), axes)
-        powers = np.exp(a - _finite(peak))
+        peak = peak_of(ops.where(b == 0, -np.inf, a), axes)
+        powers = np.exp(a - finite(peak))
         terms = ops.where((b == 0) & ~np.isfinite(powers), 0, b * powers)
     total = ops.sum(terms, axis=axes, keepdims=keepdims)
     peak = peak if keepdims else ops.reshape(peak, shape=total.shape)
@@ -66,36 +55,16 @@ def logsumexp(
     return (result, np.sign(total)) if return_sign else result
 
 
-@composite
-def _logsumexp(a: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    peak = _peak(a, axes)
-    total = ops.sum(np.exp(a - _finite(peak)), axis=axes, keepdims=keepdims)
-    peak = peak if keepdims else ops.reshape(peak, shape=total.shape)
-    return np.log(total + (peak == -np.inf)) + peak
-
-
 @mirrors(_special.softmax)
 def softmax(x: Any, axis: Any = None) -> Array:
     x = as_inexact(x)
-    return _softmax(x, axes=axes_of(axis, x.ndim))
-
-
-@composite
-def _softmax(x: Array, axes: tuple[int, ...]) -> Array:
-    terms = np.exp(x - _peak(x, axes))
-    return terms * (1 / ops.sum(terms, axis=axes, keepdims=True))
+    return _softmax.softmax(x, axes=axes_of(axis, x.ndim))
 
 
 @mirrors(_special.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Array:
     x = as_inexact(x)
-    return _log_softmax(x, axes=axes_of(axis, x.ndim))
-
-
-@composite
-def _log_softmax(x: Array, axes: tuple[int, ...]) -> Array:
-    shifted = x - _finite(_peak(x, axes))
-    return shifted - np.log(ops.sum(np.exp(shifted), axis=axes, keepdims=True))
+    return _softmax.log_softmax(x, axes=axes_of(axis, x.ndim))
 
 
 @mirrors(_special.softplus)

@@ -12,16 +12,18 @@ from tape import graph, ops
 from tape.backends.numpy_backend import CPU
 from tape.compiler.builder import GraphBuilder, WithScalar
 from tape.compiler.expansion import for_native_code
-from tape.compiler.passes import fingerprint, optimize
+from tape.compiler.passes import optimize
 from tape.compiler.reads import unwatched
 from tape.compiler.recording import Recording
 from tape.compiler.standins import StandIn, set_class, stand_in
 from tape.context import Exit, local
 from tape.creation import like
 from tape.dispatch import OPS, Op
-from tape.gradients.partials import conjugate, zeros
+from tape.fingerprints import fingerprint
+from tape.gradients.partials import zeros
 from tape.gradients.rules import define_joint
 from tape.graph import Graph, Node, Value
+from tape.ops.formulas import conjugate
 from tape.recording import batching_rules
 from tape.recording.batching import BatchLevel
 from tape.recording.private_tape import PrivateTape

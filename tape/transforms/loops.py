@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tape import nests, ops, views
-from tape.compiler.passes import fingerprint
 from tape.compiler.recording import Recording
 from tape.compiler.standins import Number, StandIn, is_plain, set_class
 from tape.compiler.vigil import Vigil
@@ -15,6 +14,7 @@ from tape.context import local
 from tape.creation import like
 from tape.dispatch import as_operand
 from tape.errors import TapeTypeError, TapeValueError
+from tape.fingerprints import fingerprint
 from tape.tensors import Array, Tensor, snapshot
 from tape.transforms.loop_bodies import StepRecorder, row
 

@@ -10,6 +10,7 @@ from tape import nests, ops, placement
 from tape.dispatch import as_operand
 from tape.errors import TapeTypeError, TapeValueError
 from tape.gradients.partials import cast
+from tape.numpy._arguments import as_array
 from tape.recording import jacobians
 from tape.recording.private_tape import PrivateTape
 from tape.tensors import Array, is_inexact
@@ -75,7 +76,7 @@ def ravel(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
     {'b': np.float64(2.0), 'w': array([4., 6.])}
     """
     leaves, structure = nests.flatten(tree)
-    arrays = [x if hasattr(x, "dtype") else np.asarray(x) for x in map(as_operand, leaves)]
+    arrays = [*map(as_array, leaves)]
     specs = [(x.shape, x.dtype) for x in arrays]
     ends = list(itertools.accumulate((x.size for x in arrays), initial=0))
 

@@ -15,7 +15,7 @@ from tape.context import differentiating, local, no_gradients
 from tape.creation import used
 from tape.dispatch import Op
 from tape.errors import TapeRuntimeError
-from tape.gradients.partials import conjugate
+from tape.ops.formulas import conjugate
 from tape.recording.custom import Spy, attach, spying
 from tape.recording.operations import Operation
 from tape.recording.private_tape import PrivateTape

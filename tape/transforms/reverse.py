@@ -8,7 +8,7 @@ import numpy as np
 from tape import nests, ops, placement
 from tape.creation import as_tensor
 from tape.errors import TapeTypeError
-from tape.gradients.partials import conjugate
+from tape.ops.formulas import conjugate
 from tape.recording.checks import matching
 from tape.recording.private_tape import PrivateTape
 from tape.tensors import Tensor, is_inexact, snapshot, wrap

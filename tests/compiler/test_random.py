@@ -156,3 +156,15 @@ def test_a_gamma_draw_has_a_gradient_by_its_scale_alone():
     assert tape.grad(draw, 1)(2.0, 3.0) == draw(2.0, 1.0).item()
     with pytest.raises(tape.TapeError, match="standard_gamma has no gradient"):
         tape.grad(draw)(2.0, 3.0)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.bool_, "bool"])
+def test_booleans_by_any_name(dtype):
+    drawn = Generator(0).integers(2, size=50, dtype=dtype)
+    assert drawn.dtype == bool and set(drawn.tolist()) == {False, True}
+
+
+def test_out_is_filled():
+    out = np.zeros(3)
+    assert Generator(0).standard_gamma(2.0, out=out) is out
+    assert out.tolist() == Generator(0).standard_gamma(2.0, 3).tolist()

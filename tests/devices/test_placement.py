@@ -59,6 +59,12 @@ def test_a_host_scalar_follows_and_its_gradient_comes_home(device):
     assert_same(gradient, 12 * X)
 
 
+def test_full_like_stays_on_the_device_of_its_model(device):
+    model = tape.tensor([1.0, 2.0], device=device)
+    assert np.full_like(model, tape.tensor(3.0)).device == device
+    assert tape.grad(lambda fill: np.sum(np.full_like(model, fill) * model))(3.0) == 3
+
+
 def test_gradients_that_never_touch_the_device_still_end_on_it(device):
     a, b = tape.Variable(X, device=device), tape.Variable(X, device=device)
     with tape.GradientTape() as t:

@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import tape
 from tape.compiler import single_ops
+from tape.compiler.recurring import Signatures
 from tape.recording import replays
 from tests.op_table import all_rows, values
 from tests.support import assert_same
@@ -19,7 +20,7 @@ def at_any_size(monkeypatch):
     monkeypatch.setattr(replays, "_LARGE", 1)
     monkeypatch.setattr(replays, "_WORK", 1)
     monkeypatch.setattr(replays, "_known", {})
-    monkeypatch.setattr(single_ops, "_signatures", {})
+    monkeypatch.setattr(single_ops, "_signatures", Signatures(single_ops._Signature))
     yield
     replays.start_counting()
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 import tape
 from tape import compositions
 from tape.compiler import splicing
+from tape.compiler.recurring import Signatures
 from tape.scipy import special
 from tests.op_table import all_rows, values
 from tests.support import assert_same
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def at_any_size(monkeypatch):
     monkeypatch.setattr(compositions, "_LARGE", 1)
     monkeypatch.setattr(splicing, "_ELEMENTS", 1)
-    monkeypatch.setattr(splicing, "_signatures", {})
+    monkeypatch.setattr(splicing, "_signatures", Signatures(splicing._Signature))
 
 
 def spliced():

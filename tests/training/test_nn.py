@@ -187,3 +187,17 @@ def test_precision_is_kept_also_with_numpy_scalars_as_options(dtype):
     results += [f(x, option) for f in (nn.elu, nn.leaky_relu, nn.softplus)]
     results += [nn.layer_norm(x, 2, eps=option), nn.scaled_dot_product_attention(x, x, x, scale=option)]
     assert {y.dtype.name for y in results} == {dtype}
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        nn.softmax, nn.log_softmax, nn.logsigmoid, nn.softplus, nn.elu, nn.silu, nn.tanh,
+        lambda x: nn.gelu(x, "tanh"), lambda x: nn.mse_loss(x, x[::-1]),
+        lambda x: nn.binary_cross_entropy_with_logits(x, [0.25, 0.5, 0.75]),
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64])
+def test_integers_count_as_the_same_floats(f, dtype):
+    x = np.array([1, 16, 100], dtype)
+    assert_same(f(tape.tensor(x)), f(x.astype(float)))

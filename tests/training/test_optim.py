@@ -139,6 +139,25 @@ def test_sgd_on_gathered_rows(options, mode):
     np.testing.assert_allclose(table.numpy(), expected)
 
 
+def test_a_subclass_of_sgd_sees_gathered_rows_too(mode):
+    class SignSGD(optim.SGD):
+        def update(self, parameter, gradient, lr, state):
+            return super().update(parameter, np.sign(gradient), lr, state)
+
+    table = tape.Variable(np.zeros((100_000, 2)), device=mode.device)
+    opt = SignSGD([table], lr=1)
+
+    @mode.wrap
+    def step(rows):
+        with tape.GradientTape() as t:
+            loss = 5 * np.sum(table[rows])
+        opt.step(t.gradient(loss, [table]))
+
+    for _ in range(4):
+        step(np.array([1]))
+    assert table.numpy()[:2].tolist() == [[0, 0], [-4, -4]]
+
+
 def test_sgd_builds_neither_a_dense_gradient_nor_a_new_table():
     table = tape.Variable(np.ones((100, 2)))
     with tape.GradientTape() as t:

@@ -9,8 +9,9 @@ import numpy as np
 
 from tape.backends.jax_backend import lowering
 from tape.backends.jax_backend.indexing import INDEXING, as_window, selected_shape
-from tape.backends.jax_backend.lowering import KERNELS, frozen
+from tape.backends.jax_backend.lowering import KERNELS
 from tape.backends.numpy_kernels import compact
+from tape.fingerprints import freeze
 
 _MOST_KEPT = 4096
 
@@ -71,7 +72,7 @@ class EagerOps:
             if window is not None:
                 op_type, inputs = f"{op_type} window", [*inputs, window[0]]
                 attrs = {"sizes": window[1], "shape": window[2]}
-        key: list[Any] = [op_type, definition, frozen(attrs) if attrs else None]
+        key: list[Any] = [op_type, definition, freeze(attrs, _unlike_any) if attrs else None]
         operands = []
         for x in inputs:
             if isinstance(x, np.ndarray):
@@ -120,3 +121,8 @@ class EagerOps:
         ):  # a write that can fail keeps its input
             op.donating = jax.jit(op.traced, keep_unused=True, donate_argnums=0)
         return op
+
+
+def _unlike_any(_: Any) -> object:
+    """An unhashable attribute may have changed since a kernel was compiled for it."""
+    return object()

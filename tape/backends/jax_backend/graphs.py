@@ -9,8 +9,9 @@ import numpy as np
 from jax import lax
 
 from tape.backends.jax_backend import lowering
-from tape.backends.jax_backend.lowering import cast, frozen, require
+from tape.backends.jax_backend.lowering import cast, require
 from tape.backends.numpy_kernels import compact
+from tape.fingerprints import freeze
 from tape.graph import Graph, Node, interpret
 
 
@@ -90,7 +91,7 @@ class HostOps:
             inner = [op_type for step in body.nodes for op_type in self.within(step)]
             return [node.op_type, *inner] if inner else []
         types = [(value.shape, value.dtype) for value in (*node.inputs, *node.outputs)]
-        key = (node.op_type, node.kernel, frozen(node.attrs), *types)
+        key = (node.op_type, node.kernel, freeze(node.attrs), *types)
         if key not in self.known:
             self.known[key] = _can_trace(node)
         return [] if self.known[key] else [node.op_type]

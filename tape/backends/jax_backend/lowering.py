@@ -1,7 +1,7 @@
 """Stating one op in JAX's terms, with NumPy's dtypes and NumPy's conditions for success."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -145,20 +145,3 @@ def tracing() -> Iterator[list[Any]]:
 def all_hold(conditions: Sequence[Any]) -> Any:
     """One flag for ``conditions``, or ``None`` if there is nothing to check."""
     return functools.reduce(jnp.logical_and, conditions) if conditions else None
-
-
-def frozen(x: Any) -> Any:
-    """An attribute as part of a key. Values that compare equal but act differently stay apart."""
-    kind = type(x)
-    if kind is int or x is None:
-        return x
-    if kind is tuple or kind is list:
-        return kind, *map(frozen, x)
-    if kind is dict:
-        return kind, *x, *map(frozen, x.values())
-    if kind is slice:
-        return kind, x.start, x.stop, x.step
-    if isinstance(x, np.ndarray | np.generic | float | complex):
-        array = np.asarray(x)
-        return kind, array.shape, array.dtype, array.tobytes()
-    return (kind, x) if isinstance(x, Hashable) else object()

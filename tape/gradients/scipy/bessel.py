@@ -7,15 +7,8 @@ from scipy import special as sp
 
 from tape.errors import NoGradientError
 from tape.gradients.rules import Formula, define
-from tape.gradients.scipy.tools import (
-    by_differences,
-    double,
-    fast,
-    in_double,
-    no_gradient,
-    polynomial,
-    unless,
-)
+from tape.gradients.scipy.tools import by_differences, double, fast, in_double, no_gradient, unless
+from tape.ops.formulas import polynomial
 from tape.ops.special import SPHERICAL, spherical_slope
 from tape.tensors import Array
 

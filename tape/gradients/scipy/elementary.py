@@ -9,8 +9,9 @@ from scipy import special as sp
 from tape import ops
 from tape.gradients.partials import Masked
 from tape.gradients.rules import Formula, define
-from tape.gradients.scipy.tools import double, fast, in_double, no_gradient, polynomial, unless
+from tape.gradients.scipy.tools import double, fast, in_double, no_gradient, unless
 from tape.ops import special
+from tape.ops.formulas import polynomial
 from tape.tensors import Array
 
 define(sp.expit, lambda g, x: g * 0.25 * ops.tanh_slope(0.5 * x))

@@ -1,7 +1,7 @@
 """What the rules of special functions have in common."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,14 +22,6 @@ def double(x: Any) -> Array:
 def in_double(slope: Formula) -> Formula:
     """Run ``slope`` in double precision, because its terms cancel more digits than float32 has."""
     return functools.wraps(slope)(lambda *args, **options: slope(*map(double, args), **options))
-
-
-def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """The polynomial whose coefficients start with the constant one."""
-    total = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
 
 
 def fast(ufunc: np.ufunc) -> Formula:

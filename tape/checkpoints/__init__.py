@@ -3,41 +3,37 @@
 import importlib
 import json
 import os
-import secrets
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tape import views
+from tape.checkpoints.files import (
+    CheckpointError,
+    CheckpointNotFoundError,
+    CheckpointWriteError,
+    Location,
+    is_url,
+    local_copy,
+    replacing,
+    uploading,
+)
 from tape.creation import like
-from tape.errors import TapeError, TapeTypeError, TapeValueError
+from tape.errors import TapeTypeError, TapeValueError
 from tape.nn._state import Steps, dotted, flatten, named_state, paths
 from tape.recording import replays
 from tape.tensors import Tensor, read
 
+__all__ = ["CheckpointError", "CheckpointNotFoundError", "CheckpointWriteError", "load", "restore", "save"]
+
 FORMAT_VERSION = 1
 
-Location = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray[Any, Any]]
 
 _VERSION_KEY = "tape.format_version"
 _PAIRS_KEY = "tape.complex128"  # safetensors lacks the dtype, so these arrays are stored as float64 pairs
-
-
-class CheckpointError(TapeValueError):
-    """A file is not a readable checkpoint, or does not fit the nest that it should restore."""
-
-
-class CheckpointNotFoundError(TapeError, FileNotFoundError):
-    """There is no file at a checkpoint's path."""
-
-
-class CheckpointWriteError(TapeError, OSError):
-    """A checkpoint could not be written, as when the disk is full."""
 
 
 def save(path: Location, tree: Any) -> None:
@@ -54,13 +50,13 @@ def save(path: Location, tree: Any) -> None:
     """
     import safetensors.numpy
 
-    uploads = _is_url(path)
+    writing = uploading if is_url(path) else replacing
     arrays = {key: _to_array(key, leaf) for key, leaf in _entries(tree).items()}
     metadata = {_VERSION_KEY: str(FORMAT_VERSION)}
     if pairs := [key for key, array in arrays.items() if array.dtype == np.complex128]:
         metadata[_PAIRS_KEY] = json.dumps(pairs)
         arrays.update({key: arrays[key][..., None].view(np.float64) for key in pairs})
-    with (_uploading if uploads else _replacing)(os.fspath(path)) as draft:
+    with writing(os.fspath(path)) as draft:
         try:
             safetensors.numpy.save_file(arrays, draft, metadata)
         except safetensors.SafetensorError as error:
@@ -73,7 +69,7 @@ def load(path: Location) -> Arrays:
     import safetensors
 
     try:
-        with _local_copy(path) as local, safetensors.safe_open(local, "np") as file:
+        with local_copy(path) as local, safetensors.safe_open(local, "np") as file:
             metadata = file.metadata() or {}
             _check_version(path, metadata.get(_VERSION_KEY, "1"))
             arrays = {key: _read_array(path, file, key) for key in file.keys()}  # noqa: SIM118
@@ -222,78 +218,3 @@ def _read_array(path: Location, file: Any, key: str) -> Any:
         raise CheckpointError(
             f"{key!r} in {os.fspath(path)!r} has dtype {dtype}, which NumPy lacks. {fix}"
         ) from None
-
-
-def _is_url(path: Location) -> bool:
-    if not isinstance(path, str | os.PathLike):
-        raise TapeTypeError(f"The first argument must be the checkpoint's path, not a {type(path).__name__}.")
-    return "://" in os.fspath(path)
-
-
-def _draft_name(path: str) -> str:
-    return f"{path}.{secrets.token_hex(4)}.partial"
-
-
-@contextmanager
-def _replacing(path: str) -> Iterator[Path]:
-    """A file to fill, which then takes the place of ``path`` in one step."""
-    target = Path(path).resolve()
-    if target.is_dir():
-        raise TapeValueError(f"{path!r} is a directory. Give the checkpoint a file name.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(_draft_name(str(target)))
-    draft.touch(exist_ok=False)
-    try:
-        mode = (target if target.exists() else draft).stat().st_mode  # safetensors would leave it private
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.chmod(mode)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def _remote(url: str) -> Iterator[tuple[Any, str, Path]]:
-    """The file system of ``url``, its path there, and a local scratch file."""
-    try:
-        import fsspec
-    except ImportError:
-        raise TapeValueError(
-            f"{url!r} is a URL, which needs fsspec. Install tape-autodiff[remote]."
-        ) from None
-    try:
-        system, path = fsspec.url_to_fs(url)
-    except (ImportError, ValueError) as error:
-        raise TapeValueError(f"fsspec cannot open {url!r}: {error}") from None
-    with tempfile.TemporaryDirectory() as folder:
-        yield system, path, Path(folder, "checkpoint")
-
-
-@contextmanager
-def _uploading(url: str) -> Iterator[Path]:
-    with _remote(url) as (system, path, local):
-        if system.isdir(path):
-            raise TapeValueError(f"{url!r} is a directory. Give the checkpoint a file name.")
-        yield local
-        draft = _draft_name(path)
-        system.makedirs(system._parent(path), exist_ok=True)
-        try:
-            system.put_file(str(local), draft)
-            system.mv(draft, path)
-        finally:
-            if system.exists(draft):
-                system.rm_file(draft)
-
-
-@contextmanager
-def _local_copy(path: Location) -> Iterator[str]:
-    if not _is_url(path):
-        if os.path.isdir(path):
-            raise CheckpointError(f"{os.fspath(path)!r} is a directory. Name the checkpoint's file.")
-        yield os.fspath(path)
-        return
-    with _remote(os.fspath(path)) as (system, remote, local):
-        system.get_file(remote, str(local))
-        yield str(local)
