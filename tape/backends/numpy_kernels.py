@@ -1,7 +1,7 @@
 """NumPy kernels for the core ops that are not a single NumPy function, or where that function is slow."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -142,6 +142,14 @@ def setitem_in_place(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
     return x
 
 
+def picks_rows(x: Any, arrays: Sequence[Any], index: Index) -> bool:
+    """Whether an index with ``arrays`` takes whole rows of a dense table, as ``take`` would lay them out."""
+    rows = arrays[0]
+    if len(index) > 1 or type(rows) is not np.ndarray or not (rows.ndim == 1 or rows.flags.c_contiguous):
+        return False
+    return bool(rows.ndim and x.ndim > 1 and x.size and x.flags.c_contiguous)
+
+
 def add_at_in_place(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
     if not arrays:
         if type(part := x[index]) is np.ndarray:
@@ -150,19 +158,19 @@ def add_at_in_place(x: Any, value: Any, *arrays: Any, index: Index) -> Any:
             x[index] = part + value
         return x
     full = fill_index(index, arrays)
-    picked = x[full]  # which checks the indices before anything is written
-    if len(index) == 1 and x.ndim > 1 and x.flags.c_contiguous and picked.size:
-        # np.add.at is fast only on one dimension, and not needed unless a row repeats.
-        rows = np.sort(np.asarray(arrays[0], np.intp) % len(x), axis=None)
-        if (rows[1:] != rows[:-1]).all():
-            x[full] = picked + value
-        else:
-            width = x.size // len(x)
-            flat = np.asarray(arrays[0], np.intp)[..., None] * width + np.arange(width)
-            np.add.at(x.reshape(-1), flat.ravel(), np.broadcast_to(value, picked.shape).ravel())
-    else:
+    if not picks_rows(x, arrays, index):
+        shape = x[full].shape  # which checks the indices before anything is written
         # Left to broadcast the values itself, np.add.at reads out of bounds in NumPy 2.4.
-        np.add.at(x, full, np.broadcast_to(value, picked.shape) if np.ndim(value) else value)
+        np.add.at(x, full, np.broadcast_to(value, shape) if np.ndim(value) else value)
+        return x
+    # np.add.at is fast only on one dimension, and not needed unless a row repeats.
+    picked, rows = x.take(arrays[0], 0), arrays[0].astype(np.intp, copy=False)
+    if rows.size <= len(x) and ((ordered := np.sort(rows % len(x), axis=None))[1:] != ordered[:-1]).all():
+        x[full] = picked + value
+    else:
+        width = x.size // len(x)
+        flat = rows[..., None] * width + np.arange(width)
+        np.add.at(x.reshape(-1), flat.ravel(), np.broadcast_to(value, picked.shape).ravel())
     return x
 
 

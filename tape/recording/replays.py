@@ -86,7 +86,7 @@ def _matrix_work(trace: Trace, entry: Entry) -> int:
 
 def is_large(op: Op, shapes: Sequence[Shape], result: Shape) -> bool:
     """Whether an op with inputs of ``shapes`` is large. Of a product, one input's is enough to tell."""
-    work = max(map(math.prod, (result, *shapes)))
+    work = math.prod(result) if op.op_type == "getitem" else max(map(math.prod, (result, *shapes)))
     if op.op_type == "matmul":
         terms = max(shapes[0][-1:] + shapes[1][-2:][:1])
         work = max(work, math.prod(result) * terms // 4)

@@ -46,3 +46,17 @@ def test_gathers_and_their_gradients(low):
     columns[-1, -1] = 120
     with pytest.raises(IndexError):
         tape.tensor(x)[rows, columns]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[4, -1, 0], [1, 1, -4], np.uint8([[0, 2], [2, 3]]), np.arange(12).reshape(3, 4).T % 5, np.zeros(0, int)],
+    ids=["distinct", "repeated", "matrix", "transposed", "empty"],
+)
+def test_whole_rows_and_their_gradients(rows):
+    table = values(5, 2, 3)
+    weights, expected = values(*table[rows].shape), np.zeros_like(table)
+    np.add.at(expected, rows, weights)
+    assert_same(tape.tensor(table)[rows], table[rows])
+    assert tape.tensor(table)[rows].strides == table[rows].strides or not len(rows)
+    assert_same(tape.grad(lambda x: np.sum(x[rows] * weights))(table), expected)
