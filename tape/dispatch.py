@@ -77,6 +77,8 @@ class Op:
         self.destroys = False
         # Set on the op of one call to a custom function, in place of a rule in the registry.
         self.rule: Callable[..., Any] | None = None
+        # For an op that contains others: its rule takes and gives ``Masked`` gradients.
+        self.keeps_masks = False
         self.plans: dict[int, Any] = {}
         self.paths: dict[int, Callable[..., Array]] = {}  # by the number of inputs
         if built_in:

@@ -31,7 +31,7 @@ class StandIn(Tensor):
     """A tensor where the plain function has an ndarray or a NumPy scalar."""
 
     __slots__ = ()
-    follows_devices = is_stand_in = True
+    is_stand_in = True
 
     def _plain_type(self) -> type:
         return self._data.__class__  # type: ignore[no-any-return]

@@ -11,6 +11,7 @@ an input's name       That input: a tensor, an ndarray or a Python scalar.
 ``shape``             The shape of the input that the rule is for.
 ``shapes``            In a joint rule, the shapes of all inputs.
 ``needed``            In a joint rule, whether each input's gradient is wanted.
+``exposed``           For an op that keeps masks, whether each input's gradient needs its mask.
 any other name        The attribute of that name.
 ====================  ==============================================================================
 
@@ -63,11 +64,11 @@ class Formulas:
     def bind(self, formula: Formula, count: int, kept: Sequence[int]) -> Formula:
         """``formula`` as a function of ``(g, saved, attrs, shape)``, where ``saved`` holds ``kept``.
 
-        A joint formula takes ``(shapes, needed)`` as its ``shape``. The adapter is generated because
+        A joint formula takes ``(shapes, needed, exposed)`` as its ``shape``. The adapter is generated because
         it runs once per gradient, and looking names up each time would cost more than a small op.
         """
         slots = {position: slot for slot, position in enumerate(kept)}
-        special = {"shape": "shape", "shapes": "shape[0]", "needed": "shape[1]"}
+        special = {"shape": "shape", "shapes": "shape[0]", "needed": "shape[1]", "exposed": "shape[2]"}
         arguments = ["g"]
         for name in parameters(formula):
             positions = self._positions(name, count)
@@ -93,7 +94,7 @@ class Formulas:
             grad, saved, op.attrs, shape
         )
         if self.joint:
-            parts = call(self.joint, (shapes, needed))
+            parts = call(self.joint, (shapes, needed, [False] * count))
         else:
             formulas = [self.formula(p) if needed[p] else None for p in range(count)]
             parts = [formula and call(formula, shape) for formula, shape in zip(formulas, shapes)]

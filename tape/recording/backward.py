@@ -47,7 +47,9 @@ class BackwardPass:
     to its node's shape, or a ``Partial``.
     """
 
-    def __init__(self, trace: Trace, sources: Collection[int], consume: bool) -> None:
+    def __init__(
+        self, trace: Trace, sources: Collection[int], consume: bool, exposed: Collection[int] = ()
+    ) -> None:
         self.trace = trace
         self.entries = trace.entries
         self.sources = set(sources)
@@ -58,7 +60,9 @@ class BackwardPass:
         self.grads: list[Any] = [None] * len(trace.entries)
         self.needed: list[bool] | None = None
         self.positions: dict[Shape, Any] = {}
-        self.exposure: dict[int, bool] = {0: False}
+        self.exposure: dict[int, bool] = {0: False} | dict.fromkeys(
+            exposed, True
+        )  # those given keep their masks
 
     @np.errstate(all="ignore")
     def run(self, seeds: Seeds) -> dict[int, Any]:
@@ -102,7 +106,7 @@ class BackwardPass:
                 found[node] = grad
             if plan is None:
                 if parents:
-                    self._collect(parents[0], attrs, dense(grad, shape))
+                    self._collect(parents[0], attrs, grad, shape)
                 continue
             if plan.users or (overrides and plan.op.op_type in overrides):
                 self._reverse_by_user(node, grad, saved)
@@ -143,11 +147,11 @@ class BackwardPass:
                 self.entries[node][0].op.op_type, self.keys.get(node) or self.keys.get(node + 1, 0)
             )
 
-    def _collect(self, node: int, place: int, grad: Array) -> None:
+    def _collect(self, node: int, place: int, grad: Any, shape: Shape) -> None:
         """Hand the gradient of one output to the op that has several."""
         if self.grads[node] is None:
             self.grads[node] = [None] * len(self.entries[node][2])
-        self.grads[node][place] = grad
+        self.grads[node][place] = sums.whole(grad, shape) if self.exposed(node) else dense(grad, shape)
 
     def _wanted(self, parents: Sequence[int]) -> list[bool]:
         needed = self.needed
@@ -168,7 +172,7 @@ class BackwardPass:
         if isinstance(grad, list):
             grad = tuple(grad)
         elif not plan.carries:
-            grad = dense(grad, shape)
+            grad = sums.whole(grad, shape) if op.keeps_masks else dense(grad, shape)
         else:
             grad, mask = opened(grad)
             if op.family is Family.MOVE:
@@ -198,7 +202,10 @@ class BackwardPass:
             wanted = self._wanted(parents)
             if not any(wanted):
                 return []
-            parts = plan.joint(grad, saved, attrs, (saved[-1] if plan.reads_shapes else None, wanted))
+            exposed = [*map(self.exposed, parents)] if plan.op.keeps_masks else None
+            parts = plan.joint(
+                grad, saved, attrs, (saved[-1] if plan.reads_shapes else None, wanted, exposed)
+            )
             return [(parent, part) for parent, part, want in zip(parents, parts, wanted) if want]
         needed, entries = self.needed, self.entries
         return [
@@ -252,7 +259,7 @@ class BackwardPass:
         rule = rule_of(plan, self.context.overrides)
         self._announce(node)
         if isinstance(grad, list):
-            grads = [zeros(*spec) if g is None else g for g, *spec in zip(grad, shape, dtype)]
+            grads = [zeros(*spec) if g is None else dense(g, spec[0]) for g, *spec in zip(grad, shape, dtype)]
         else:
             grads = [dense(grad, shape)]
         unneeded = frozenset(position for position, want in enumerate(wanted) if not want)
@@ -303,8 +310,8 @@ class BackwardPass:
         while start not in known:
             node = pending[-1]
             plan, parents = self.entries[node][:2]
-            if plan is None or not plan.carries or plan.risky:
-                known[pending.pop()] = plan is not None and plan.risky
+            if plan is not None and (plan.risky or not plan.carries):
+                known[pending.pop()] = plan.risky
             elif unknown := [parent for parent in parents if parent not in known]:
                 pending += unknown
             else:

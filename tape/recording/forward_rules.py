@@ -97,7 +97,8 @@ def _by_transposition(
     op_type = plan.op.op_type
     operands = private(inputs, outputs[0])
     operation = Operation(op_type, plan.unneeded, dict(attrs), operands, tuple(map(snapshot, outputs)))
-    seeds = [t if t is None else dense(t, x.shape) for t, x in zip(tangents, inputs)]
+    keeps_masks = plan.op.keeps_masks and not plan.users
+    seeds = [t if t is None or keeps_masks else dense(t, x.shape) for t, x in zip(tangents, inputs)]
 
     def attempt(places: list[int]) -> dict[int, Any]:
         def backward(stand_ins: list[Tensor]) -> list[Array]:
@@ -107,9 +108,8 @@ def _by_transposition(
         try:
             rule = rule_of(plan, {}) if plan.users else registry.built_in[op_type]
             blame = rule_name(rule, operation) if plan.users else None
-            return dict(
-                zip(places, Transposed(backward, [outputs[p] for p in places], blame).push_forward(seeds))
-            )
+            transposed = Transposed(backward, [outputs[p] for p in places], blame)
+            return dict(zip(places, transposed.push_forward(seeds, keeps_masks)))
         except NoGradientError as error:
             if plan.users or len(places) == 1:
                 return dict.fromkeys(places, error)

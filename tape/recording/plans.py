@@ -39,7 +39,7 @@ class Plan:
         self.elementwise = family is Family.ELEMENTWISE
         # Whether a mask passes through the op, and whether its rule could turn a zero into NaN.
         self.carries = family in (Family.ELEMENTWISE, Family.REDUCTION, Family.MOVE)
-        self.risky = self.carries and not op.linear
+        self.risky = (self.carries and not op.linear) or (op.keeps_masks and not self.users)
 
     def _bind(self, formulas: Formulas) -> None:
         chosen = {

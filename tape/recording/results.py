@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,12 @@ class Request:
                     total = found[node] if total is None else sums.add(total, found[node])
             totals.append(total)
         return totals
+
+    def with_masks(self, seeds: Seeds, exposed: Sequence[bool]) -> list[Any]:
+        """The ``whole`` gradient of sources that have one node each. The ``exposed`` ones keep their masks."""
+        nodes = [node for (node,) in self.nodes]
+        found = BackwardPass(self.trace, nodes, False, [*compress(nodes, exposed)]).run(seeds)
+        return [sums.whole(found.get(node), x.shape) for node, x in zip(nodes, self.sources)]
 
     def gradients(self, seeds: Seeds, consume: bool = False, none_if_unconnected: bool = False) -> list[Any]:
         """The gradient of each source, as the user gets it."""

@@ -115,6 +115,14 @@ def opened(gradient: Any) -> tuple[Array, Array]:
     return gradient.value, None if isinstance(mask, np.ndarray) and mask.all() else mask
 
 
+def whole(gradient: Any, shape: Shape) -> Any:
+    """A derivative as ``None``, or as an array or a ``Masked`` of exactly ``shape``."""
+    value, mask = opened(gradient)
+    if mask is not None:
+        return Masked(expand(value, shape), expand(mask, shape))
+    return value if value is None else expand(value, shape)
+
+
 def _cleaned(gradient: Any) -> tuple[Array, Array]:
     value, mask = opened(gradient)
     return select(value, mask) if isinstance(gradient, Masked) else value, mask

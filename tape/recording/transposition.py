@@ -50,11 +50,13 @@ class Transposed(Recorder):
         ):
             raise self._not_linear("it returns a value that was not computed from it")
 
-    def push_forward(self, tangents: Sequence[Any]) -> list[Array]:
+    def push_forward(self, tangents: Sequence[Any], keeps_masks: bool = False) -> list[Any]:
         """The tangent of each output, or ``None`` for zero, given that of each input."""
         seeds = [
             (node, tangent) for node, tangent in zip(self.nodes, tangents) if node and tangent is not None
         ]
+        if keeps_masks:
+            return self.request.with_masks(seeds, [True] * len(self.request.sources))
         totals = self.request.totals(seeds)
         return [t if t is None else dense(t, u.shape) for t, u in zip(totals, self.request.sources)]
 

@@ -1,7 +1,4 @@
-"""The op ``scan``: one recorded step run many times, with its derivative and its ``vmap`` rule.
-
-Each rule replays the step's ops under a tape or a batch level, inside another scan.
-"""
+"""The op ``scan``: one recorded step run many times."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -17,18 +14,12 @@ from tape.compiler.reads import unwatched
 from tape.compiler.recording import Recording
 from tape.compiler.standins import StandIn, set_class, stand_in
 from tape.context import Exit, local
-from tape.creation import like
 from tape.dispatch import OPS, Op
 from tape.fingerprints import fingerprint
-from tape.gradients.partials import zeros
-from tape.gradients.rules import define_joint
 from tape.graph import Graph, Node, Value
-from tape.ops.formulas import conjugate
-from tape.recording import batching_rules
 from tape.recording.batching import BatchLevel
-from tape.recording.private_tape import PrivateTape
 from tape.registry import override_gradient
-from tape.tensors import Array, Tensor, is_inexact, snapshot, wrap
+from tape.tensors import Array, Tensor, snapshot
 
 Step = Callable[[list[Array], list[Array]], tuple[list[Array], list[Array]]]
 """From the carries and a row of each sliced array, to the next carries and the step's results."""
@@ -147,8 +138,8 @@ class StepRecorder(GraphBuilder):
     def repeat(self, xs: Sequence[Array], length: int, reverse: bool, sums: int = 0) -> list[Tensor]:
         """Run the step from its own inputs on. Returns the carries, what it writes, and the stacked results."""
         written, shared = self.operands()
-        carry = [*map(_own_if_plain, self.initial), *written]
-        inputs = [*carry, *map(_own_if_plain, xs), *shared]
+        carry = [*map(own_if_plain, self.initial), *written]
+        inputs = [*carry, *map(own_if_plain, xs), *shared]
         recorded, count = self.as_graph(), len(carry)
         remembered = count - sums if self.outer else 0
         recorded = Graph(recorded.inputs, recorded.nodes, [*recorded.outputs, *recorded.inputs[:remembered]])
@@ -158,13 +149,13 @@ class StepRecorder(GraphBuilder):
         return [*(outputs if isinstance(outputs, tuple) else (outputs,))][: len(self.outputs)]
 
 
-def _own_if_plain(x: Array) -> Tensor:
+def own_if_plain(x: Array) -> Tensor:
     return x if isinstance(x, Tensor) else stand_in(x.copy())
 
 
 def _own(x: Array) -> Tensor:
     """A tensor with a key of its own, so that the step's inputs can be told apart."""
-    return ops.copy(_own_if_plain(x))  # type: ignore[no-any-return]
+    return ops.copy(own_if_plain(x))  # type: ignore[no-any-return]
 
 
 @unwatched()
@@ -186,84 +177,8 @@ def _run_natively(*inputs: Any, **attrs: Any) -> Any:
 
 
 scan_op = Op("scan", graph.scan, inputs="*operands")
-scan_op.eager = _run_natively
+scan_op.eager, scan_op.keeps_masks = _run_natively, True
 
 
 def row(xs: Sequence[Array], position: int) -> list[Array]:
     return [ops.getitem(x, index=(position,)) for x in xs]
-
-
-def _scan_of(
-    step: Step, carry: Sequence[Array], xs: Sequence[Array], length: int, reverse: bool, sums: int
-) -> list[Tensor]:
-    """A scan of a step that is known to do the same every time."""
-    recorder = StepRecorder(carry, row(xs, length - 1 if reverse else 0))
-    recorder.run(step)
-    return recorder.repeat(xs, length, reverse, sums)
-
-
-def _backward(
-    g: Any, operands: list[Array], out: Any, needed: list[bool], body: Body, carries: int, sliced: int,
-    length: int, reverse: bool,
-) -> list[Array]:  # fmt: skip
-    """A scan in the other direction, which carries the gradients of the carries and sums the shared ones."""
-    g, out = (x if isinstance(x, tuple) else (x,) for x in (g, out))
-    operands = [x if isinstance(x, Tensor) else wrap(x) for x in operands]
-    history, xs = out[len(out) - body.remembered :], operands[carries : carries + sliced]
-    shared = operands[carries + sliced :]
-    flowing = [p for p in range(carries) if is_inexact(operands[p].dtype)]
-    rows = [p for p in range(carries, carries + sliced) if needed[p]]
-    summed = [p for p in range(carries + sliced, len(operands)) if needed[p]]
-    seeded = [p for p in range(carries, len(out)) if g[p] is not None]
-
-    def nothing(place: int) -> Array:
-        return like(zeros(operands[place].shape, operands[place].dtype), out[0])
-
-    def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
-        forgotten = map(nothing, range(body.remembered, carries))
-        inputs = [*row[: len(history)], *forgotten, *row[len(history) : len(history) + sliced], *shared]
-        inputs = [ops.identity(_own_if_plain(x)) for x in inputs]
-        with PrivateTape([inputs[p] for p in (*flowing, *summed, *rows)]) as recording:
-            outputs = body.replay(inputs)
-        seeds = zip((*flowing, *seeded), (*carry[: len(flowing)], *row[len(history) + sliced :]))
-        parts = recording.pull_back(
-            [(outputs[p], seed) for p, seed in seeds if isinstance(outputs[p], Tensor)]
-        )
-        parts = [*map(conjugate, parts)]  # back in the backward pass's convention
-        totals = [total + part for total, part in zip(carry[len(flowing) :], parts[len(flowing) :])]
-        return [*parts[: len(flowing)], *totals], parts[len(carry) :]
-
-    start = [*(nothing(p) if g[p] is None else g[p] for p in flowing), *map(nothing, summed)]
-    results = _scan_of(
-        step, start, [*history, *xs, *(g[p] for p in seeded)], length, not reverse, len(summed)
-    )
-    found = dict(zip((*flowing, *summed, *rows), results))
-    return [found.get(position) for position in range(len(operands))]
-
-
-def _swapped(x: Array) -> Array:
-    return ops.transpose(x, axes=(1, 0, *range(2, x.ndim)))
-
-
-def _batched(op: Op, inputs: list[Array], batched: Sequence[bool], attrs: dict[str, Any], size: int) -> Any:
-    """A scan of the whole batch at once, in which every carry has the batch axis."""
-    body, carries = attrs["body"], attrs["carries"]
-    shared = carries + attrs["sliced"]
-
-    def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
-        with BatchLevel(size).entered() as level:
-            operands = zip((*carry, *row, *inputs[shared:]), (*[True] * carries, *batched[carries:]))
-            outputs = body.replay([level.batch(x) if inside else x for x, inside in operands])
-        wholes = [level.unbatch(y) for y in outputs]
-        return wholes[:carries], wholes[carries:]
-
-    pairs = list(zip(inputs, batched))
-    start = [x if inside else ops.broadcast_to(x, shape=(size, *x.shape)) for x, inside in pairs[:carries]]
-    xs = [_swapped(x) if inside else x for x, inside in pairs[carries:shared]]
-    results = _scan_of(step, start, xs, attrs["length"], attrs["reverse"], 0)
-    outputs = (*results[:carries], *map(_swapped, results[carries:]))
-    return outputs[0] if len(outputs) == 1 else outputs
-
-
-define_joint(scan_op, _backward)
-batching_rules.RULES["scan"] = _batched

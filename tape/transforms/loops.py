@@ -16,6 +16,7 @@ from tape.dispatch import as_operand
 from tape.errors import TapeTypeError, TapeValueError
 from tape.fingerprints import fingerprint
 from tape.tensors import Array, Tensor, snapshot
+from tape.transforms import loop_rules  # noqa: F401 - it defines the rules of the op
 from tape.transforms.loop_bodies import StepRecorder, row
 
 _TRIAL_STEPS = 5

@@ -182,3 +182,87 @@ def test_a_bad_index_in_a_late_step_raises():
 def test_bad_input(args, message):
     with pytest.raises(tape.TapeError, match=message):
         tape.scan(*args)
+
+
+def padded(scan, w, xs):
+    """Steps that are padding give infinities, which ``where`` leaves out."""
+    _, ys = scan(lambda h, x: (h * 0.5 + x, np.log(x * np.exp(h * w[0]))), np.ones(3), xs)
+    return np.sum(np.where(xs > 0, ys, 0))
+
+
+def frozen(scan, w, xs):
+    """Padding leaves the carry as it is."""
+
+    def step(h, x):
+        return np.where(x > 0, np.sqrt(h * x * np.exp(w[0])), h), None
+
+    return np.sum(scan(step, np.ones(3), xs)[0])
+
+
+def dead_end(scan, w, xs):
+    """The last carry is NaN, through a matrix product, but unused."""
+    rows = np.concatenate([xs, np.full((1, 3), np.nan)])
+    return np.sum(scan(lambda h, x: (np.tanh((h + x) @ w), h * 2), np.ones(3), rows)[1])
+
+
+def diagnostic(scan, w, xs):
+    """One carry has no slope, and the result does not depend on it."""
+
+    def step(carry, x):
+        h, size = carry
+        return (np.tanh(h @ w + x), size + np.sqrt(x * 0) @ w), None
+
+    return np.sum(scan(step, (np.ones(3), np.zeros(3)), xs)[0][0])
+
+
+def clock(scan, w, xs):
+    """A carry that depends on nothing that is watched starts where it has no slope."""
+
+    def step(carry, x):
+        h, t = carry
+        return (np.sin(h * w[0] + x * np.sqrt(t)), t + 1), None
+
+    return np.sum(scan(step, (np.ones(3), np.zeros(3)), xs)[0][0])
+
+
+def upstream(scan, w, xs):
+    """The step reads only part of a row, and of what it shares; the rest has no slope."""
+    shared, rows = np.sqrt(w**2 * [1, 1, 0]), np.sqrt((xs + 1) * [1, 0, 1])
+    return np.sum(scan(lambda h, x: (np.tanh(h * shared[0, 0] + x[0]), h), np.ones(3), rows)[1])
+
+
+def early(scan, w, xs):
+    """Only the first steps count, and the carry is infinite after them."""
+    _, ys = scan(lambda h, x: (np.exp(h * w[0] ** 2 + x) * 30, h), np.ones(3), xs)
+    return np.sum(np.log(ys[:2]))
+
+
+def rotating(scan, w, xs):
+    """Two carries trade places, so the one that counts does too."""
+
+    def step(carry, x):
+        a, b = carry
+        return (np.sqrt(b), a * np.exp(w[0] * x)), None
+
+    return np.sum(scan(step, (np.zeros(3), np.ones(3)), xs)[0][0])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["grad", "jvp", "hvp", "grad of jvp", "vmap of grad"])
+@pytest.mark.parametrize("f", [padded, frozen, dead_end, diagnostic, clock, upstream, early, rotating])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_what_the_loop_discards_cannot_poison_a_derivative(f, name, reverse):
+    def scan(step, carry, xs):
+        carry, ys = tape.scan(step, carry, xs[::-1] if reverse else xs, reverse=reverse)
+        return carry, ys[::-1] if reverse and ys is not None else ys
+
+    def objective(w, xs):
+        return f(scan, w, np.maximum(xs, 0))
+
+    derivative, xs = TRANSFORMS[name](objective), np.where(XS > -0.5, abs(XS), -1)
+    expected = derivative(W, xs)
+    assert all(np.isfinite(x).all() for x in tape.nests.flatten(expected)[0])
+    compiled = tape.function(derivative)
+    assert_same(compiled(W, xs), expected, 1e-9)
+    assert_same(warm(compiled, W, xs), expected, 1e-9)
+    assert is_rolled(compiled)
