@@ -143,7 +143,7 @@ class Worker:
             raise TimeLimitError(f"over the time limit of {self.limit:g} s")
         try:
             answer = self.pipe.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self.process.join()
             raise WorkerError(f"the process died with exit code {self.process.exitcode}") from None
         os.kill(self.process.pid, signal.SIGSTOP)

@@ -1,8 +1,5 @@
 """Tape: automatic differentiation for the NumPy code you already have."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
 from tape import gradients, nn, numpy, optim, random, registry
 from tape.backends.base import Backend
 from tape.backends.logging_device import LoggingDevice
@@ -10,6 +7,8 @@ from tape.checkpoints import load, restore, save
 from tape.compiler import FallbackWarning, TensorSpec, function
 from tape.creation import tensor
 from tape.errors import TapeError
+from tape.interop import export, from_jax, to_jax
+from tape.parallel import ParallelDevice
 from tape.placement import device, devices, register_device
 from tape.recording.accumulator import ForwardAccumulator
 from tape.recording.anomalies import detect_anomaly
@@ -26,11 +25,7 @@ from tape.transforms.matrices import hessian, jacobian, ravel
 from tape.transforms.recomputing import recompute_grad
 from tape.transforms.reverse import grad, hvp, stop_gradient, value_and_grad, vjp
 from tape.variables import Variable
-
-if TYPE_CHECKING:
-    from tape import scipy as scipy
-    from tape.interop import export, from_jax, to_jax
-    from tape.parallel import ParallelDevice
+lazy from tape import scipy as scipy
 
 __all__ = [
     "Backend", "FallbackWarning", "ForwardAccumulator", "GradientTape", "LoggingDevice", "ParallelDevice",
@@ -40,14 +35,3 @@ __all__ = [
     "ravel", "recompute_grad", "register_device", "register_gradient", "register_op", "registry", "restore",
     "save", "scan", "stop_gradient", "tensor", "to_jax", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
-
-_USING_JAX = {"export": "interop", "from_jax": "interop", "to_jax": "interop", "ParallelDevice": "parallel"}
-
-
-def __getattr__(name: str) -> Any:
-    """What needs SciPy or JAX is imported on first use."""
-    if name == "scipy":
-        return importlib.import_module("tape.scipy")
-    if name in _USING_JAX:
-        return getattr(importlib.import_module(f"tape.{_USING_JAX[name]}"), name)
-    raise AttributeError(f"module 'tape' has no attribute {name!r}")

@@ -54,7 +54,7 @@ def freeze(x: Any, name: Callable[[Any], Hashable] = id) -> Any:
         return x
     if kind is tuple or kind is list:
         return kind, *map(freeze, x, repeat(name))
-    if kind is dict:
+    if kind is dict or kind is frozendict:
         return kind, *x, *map(freeze, x.values(), repeat(name))
     if kind is slice:
         return kind, x.start, x.stop, x.step

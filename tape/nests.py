@@ -1,4 +1,4 @@
-"""Nests: lists, tuples, dicts, named tuples and dataclasses, with arrays at the leaves."""
+"""Nests: lists, tuples, dicts, frozendicts, named tuples and dataclasses, with arrays at the leaves."""
 
 import dataclasses
 import threading

@@ -38,7 +38,7 @@ def _(op: Any, grad: Array) -> None:
 
 
 def _numpys(method: str) -> Callable[..., Array]:
-    def draw(self: "Generator", *args: Any, **kwargs: Any) -> Array:
+    def draw(self: Generator, *args: Any, **kwargs: Any) -> Array:
         bound = inspect.signature(getattr(np.random.Generator, method)).bind(self, *args, **kwargs)
         bound.apply_defaults()
         size, out = bound.arguments["size"], bound.arguments.get("out")
@@ -84,7 +84,7 @@ class Generator:
         """All of the generator's state, for ``tape.save`` and ``tape.restore``."""
         return [self._position, self._stride]
 
-    def spawn(self, n_children: int) -> list["Generator"]:
+    def spawn(self, n_children: int) -> list[Generator]:
         """Independent generators, seeded from this one's stream."""
         return [Generator(seed, self._position.device) for seed in self._bits((n_children, 2)).tolist()]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from tape.errors import NoGradientError, TapeTypeError, TapeValueError
 
 BackwardFunction = Callable[..., Any]
 """Called as ``rule(op, *grads)`` with one gradient per output; returns one gradient per input."""
-
-_Rule = TypeVar("_Rule", bound=BackwardFunction)
 
 built_in: dict[str, BackwardFunction] = {}
 registered: dict[str, BackwardFunction] = {}
@@ -53,7 +51,7 @@ def _resolved(name: str, rule: Any) -> str:
     return op_type
 
 
-def register_gradient(op_type: str) -> Callable[[_Rule], _Rule]:
+def register_gradient[Rule: BackwardFunction](op_type: str) -> Callable[[Rule], Rule]:
     """Decorate the backward function of an op made by ``register_op``, replacing any earlier one.
 
     The function takes ``op`` (with ``op_type``, ``inputs``, ``outputs``, ``attrs`` and
@@ -67,7 +65,7 @@ def register_gradient(op_type: str) -> Callable[[_Rule], _Rule]:
             f"use `with tape.override_gradient({{{op_type!r}: rule}}):`."
         )
 
-    def register(rule: _Rule) -> _Rule:
+    def register(rule: Rule) -> Rule:
         global version
         registered[op_type] = rule
         version += 1

@@ -42,7 +42,7 @@ class View:
     __slots__ = ("base", "dtype", "previous", "ref", "shape", "step", "writeable")
 
     base: Tensor
-    previous: "View | None"
+    previous: View | None
     step: Step
     writeable: bool
     # These three are set when the view goes stale.
@@ -203,7 +203,7 @@ def read_stale(x: Tensor, attrs: dict[str, Any]) -> Array:
         if isinstance(positions, np.ndarray) and data.flags.c_contiguous and not link.part():
             try:
                 flat = positions[attrs["index"]]
-            except (IndexError, ValueError):
+            except IndexError, ValueError:
                 flat = positions  # the op below raises the error
             if 8 * flat.size <= x.size and (flat.ndim < 2 or flat.flags.c_contiguous):
                 return _gathered(link.base, flat)

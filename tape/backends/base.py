@@ -82,11 +82,11 @@ class Backend(ABC):
         """``to_numpy`` for Tape's own use, which may collect a value that is spread over devices."""
         return self.to_numpy(buffer)
 
-    def send(self, buffer: Any, target: "Backend") -> Any:
+    def send(self, buffer: Any, target: Backend) -> Any:
         """A copy of ``buffer`` on ``target``."""
         return target.from_numpy(self.to_host(buffer))
 
-    def adopts(self, other: "Backend") -> bool:
+    def adopts(self, other: Backend) -> bool:
         """Whether tensors on ``other`` move here by themselves when they meet one of this device's."""
         return False
 

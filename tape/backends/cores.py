@@ -18,7 +18,7 @@ SHARE = 1 << 15
 @cache
 def thread_count() -> int:
     """The processors that this process may use, or fewer if ``OMP_NUM_THREADS`` says so."""
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    available = os.process_cpu_count() or 1
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(available, int(setting) if setting.isdecimal() and int(setting) else _MAX_THREADS)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tape.backends.base import Backend, Executable
 from tape.graph import Graph
+lazy from tape.backends.native import compile_graph
 
 
 class NumpyBackend(Backend):
@@ -26,8 +27,6 @@ class NumpyBackend(Backend):
         return kernel(*inputs, **attrs)
 
     def compile(self, graph: Graph) -> Executable:
-        from tape.backends.native import compile_graph  # LLVM loads on first use
-
         return compile_graph(graph)
 
 

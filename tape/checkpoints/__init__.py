@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+lazy import safetensors.numpy
 
 from tape import views
 from tape.checkpoints.files import (
@@ -48,8 +49,6 @@ def save(path: Location, tree: Any) -> None:
     >>> tape.load(path)
     {'epoch': array(3), 'layers.0': array([1., 2.])}
     """
-    import safetensors.numpy
-
     writing = uploading if is_url(path) else replacing
     arrays = {key: _to_array(key, leaf) for key, leaf in _entries(tree).items()}
     metadata = {_VERSION_KEY: str(FORMAT_VERSION)}
@@ -66,8 +65,6 @@ def save(path: Location, tree: Any) -> None:
 
 def load(path: Location) -> Arrays:
     """The arrays of any safetensors file, by key."""
-    import safetensors
-
     try:
         with local_copy(path) as local, safetensors.safe_open(local, "np") as file:
             metadata = file.metadata() or {}
@@ -158,7 +155,7 @@ def _mismatch(key: str, leaf: Any, stored: np.ndarray[Any, Any]) -> str | None:
         kind = type(leaf.bit_generator)
         try:
             _write(np.random.Generator(kind()), stored)
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             return f"is not the state of a {kind.__name__} generator"
         return None
     model = leaf if isinstance(leaf, Tensor | np.ndarray) else _to_array(key, leaf)
@@ -213,7 +210,7 @@ def _read_array(path: Location, file: Any, key: str) -> Any:
         if dtype == "BF16":
             importlib.import_module("ml_dtypes")  # teaches NumPy the dtype
         return file.get_tensor(key)
-    except (ImportError, AttributeError, TypeError):
+    except ImportError, AttributeError, TypeError:
         fix = "Install ml_dtypes." if dtype == "BF16" else "Convert it with the tool that wrote it."
         raise CheckpointError(
             f"{key!r} in {os.fspath(path)!r} has dtype {dtype}, which NumPy lacks. {fix}"

@@ -13,7 +13,16 @@ import numpy as np
 from tape.compiler.source import Leaf, Source, is_atom
 from tape.tensors import Tensor
 
-_TOLD_BY_CONTENT = (slice, types.FunctionType, functools.partial, dict, set, frozenset, np.ndarray)
+_TOLD_BY_CONTENT = (
+    slice,
+    types.FunctionType,
+    functools.partial,
+    dict,
+    frozendict,
+    set,
+    frozenset,
+    np.ndarray,
+)
 
 
 def children(nest: Any) -> dict[Any, Any] | None:
@@ -21,7 +30,7 @@ def children(nest: Any) -> dict[Any, Any] | None:
     kind = type(nest)
     if kind is list or kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
         return dict(enumerate(nest))
-    if kind is dict or kind is OrderedDict:
+    if kind in (dict, OrderedDict, frozendict):
         return dict(nest) if all(type(key) in (str, int) for key in nest) else None
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind)]
@@ -50,6 +59,8 @@ def rebuilt(nest: Any, items: dict[Any, Any]) -> Any:
     """A nest like ``nest`` that holds ``items``."""
     if isinstance(nest, tuple):
         return tuple.__new__(type(nest), items.values())
+    if type(nest) is frozendict:
+        return frozendict(items)
     return refill(copy.copy(nest), items)
 
 
@@ -156,7 +167,7 @@ class Arguments:
     def _items(self, leaf: Leaf, items: dict[Any, Any]) -> dict[Any, Leaf]:
         source, (nest, expression, subject) = self.source, leaf
         spelling = "{}[{!r}]"
-        if isinstance(nest, dict):
+        if isinstance(nest, dict | frozendict):
             source.require(
                 f"[*{expression}] == {source.constant([*nest])}" if nest else f"not {expression}", subject
             )

@@ -47,7 +47,7 @@ class LineReads:
 
 
 class _Word(NamedTuple):
-    """An instruction, under a name that every version of Python shares."""
+    """An instruction, under a name that its variants share."""
 
     name: str
     argument: Any
@@ -59,14 +59,14 @@ class _Word(NamedTuple):
 
 _ALIASES = {
     "LOAD_FAST": "local", "LOAD_FAST_CHECK": "local", "LOAD_FAST_BORROW": "local", "LOAD_DEREF": "local",
-    "LOAD_CLASSDEREF": "local", "LOAD_GLOBAL": "global", "LOAD_NAME": "global", "LOAD_CONST": "constant",
-    "LOAD_SMALL_INT": "constant", "LOAD_ATTR": "attribute", "LOAD_METHOD": "attribute",
-    "LOAD_SUPER_ATTR": "loose", "IMPORT_FROM": "loose", "BINARY_SUBSCR": "item", "STORE_ATTR": "set attribute",
+    "LOAD_GLOBAL": "global", "LOAD_NAME": "global", "LOAD_CONST": "constant",
+    "LOAD_SMALL_INT": "constant", "LOAD_ATTR": "attribute", "LOAD_COMMON_CONSTANT": "constant",
+    "LOAD_SUPER_ATTR": "loose", "IMPORT_FROM": "loose", "STORE_ATTR": "set attribute",
     "DELETE_ATTR": "set attribute", "STORE_SUBSCR": "set item", "DELETE_SUBSCR": "set item",
     "STORE_GLOBAL": "set global", "DELETE_GLOBAL": "set global", "STORE_DEREF": "set cell",
     "STORE_FAST": "bind", "CALL": "call", "CALL_KW": "call", "IMPORT_NAME": "module",
 }  # fmt: skip
-_FILLERS = {"EXTENDED_ARG", "NOP", "KW_NAMES", "PRECALL", "RESUME", "NOT_TAKEN"}
+_FILLERS = {"EXTENDED_ARG", "NOP", "RESUME", "NOT_TAKEN"}
 _SCOPES = {"local": "local", "global": "global", "set cell": "local", "set global": "global"}
 _REFLECTION = {
     "getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller", "copy",

@@ -63,10 +63,10 @@ def _shape(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> tuple[int,
     shapes: list[Any] = list(map(np.shape, operands))
     try:
         if op.family is Family.ELEMENTWISE and op.built_in:
-            return np.broadcast_shapes(*shapes)
+            return tuple(np.broadcast_shapes(*shapes))
         if op is ops.matmul and (x := shapes[0])[-1] == (y := shapes[1])[-2:][0]:
             return (*np.broadcast_shapes(x[:-2], y[:-2]), *x[-2:-1], *y[1:][-1:])
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         return None
     if op.family is Family.REDUCTION:
         return reduced_shape(shapes[0], attrs["axis"], attrs["keepdims"])

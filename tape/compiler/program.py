@@ -88,7 +88,7 @@ class Program:
     def _optimized_key(self) -> Any:
         return self.backend, fingerprint(optimize(self.graph))
 
-    def agrees_with(self, other: "Program") -> bool:
+    def agrees_with(self, other: Program) -> bool:
         mine, theirs = (
             (p.source.text, p._after, p._constants, p.source.atoms, [*p.guards]) for p in (self, other)
         )
@@ -134,7 +134,7 @@ class Program:
             return Obstacle(f"it changes {subject}", remedy, line)
         return Obstacle(f"{subject} changed", "Pass it as an argument, or keep it in a tape.Variable.", line)
 
-    def blame_difference(self, previous: "Program") -> Obstacle | None:
+    def blame_difference(self, previous: Program) -> Obstacle | None:
         """Why two recordings differ although the state is the same."""
         if not self.agrees_with(previous) and not self.guards:
             if self.source.text != previous.source.text:

@@ -115,7 +115,7 @@ class Reads:
             self.refuse(*_DRAWS, self._global_draws[1])
         del self._tracer, self._previous
 
-    def absorb(self, inner: "Reads") -> None:
+    def absorb(self, inner: Reads) -> None:
         """Take in what was read while another ``Reads`` had the thread."""
         for key, paths in inner.paths.items():
             self.paths[key].update(paths)
@@ -148,7 +148,7 @@ class Reads:
             self.codes[id(code)] = code, reads_by_line(code)
         if caller := frame.f_back:
             parameters = frame.f_locals
-            received = self.received[id(caller.f_code), _call_offset(caller)]
+            received = self.received[id(caller.f_code), caller.f_lasti]
             for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
                 received.add(id(parameters.get(name)))
         return _FrameTracer(self, self.codes[id(code)][1])
@@ -188,12 +188,7 @@ class Reads:
         frame: Any = sys._getframe()
         while frame := frame.f_back:
             line = self.codes.get(id(frame.f_code), (None, {}))[1].get(frame.f_lineno)
-            # Python 3.11 may run a call from the instruction that prepares it.
-            if (
-                line is not None
-                and line.output
-                and min(line.output) <= _call_offset(frame) <= max(line.output)
-            ):
+            if line is not None and frame.f_lasti in line.output:
                 return True
         return False
 
@@ -256,14 +251,6 @@ def _resolved(path: Path, variables: Any, namespace: dict[str, Any]) -> tuple[tu
             return tuple(steps), Use.REFLECTED if path.use is Use.REFLECTED else Use.WHOLE
         steps.append(step)
     return tuple(steps), path.use
-
-
-def _call_offset(frame: FrameType) -> int:
-    """The offset of the instruction that a frame is running. It may point into the caches that follow."""
-    offset, instructions = frame.f_lasti, frame.f_code.co_code
-    while offset > 0 and not instructions[offset]:
-        offset -= 2
-    return offset
 
 
 def _came_from_an_op(traceback: Any) -> bool:

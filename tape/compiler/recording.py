@@ -1,6 +1,5 @@
 """One call of the Python function, recorded."""
 
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -44,7 +43,7 @@ class Obstacle:
     is_lasting: bool = True  # whether the next call is likely to meet it too
 
     @staticmethod
-    def unexpected(error: Exception) -> "Obstacle":
+    def unexpected(error: Exception) -> Obstacle:
         return Obstacle(f"compiling it failed ({type(error).__name__}: {error})", "Please report this.")
 
 
@@ -226,19 +225,6 @@ class Recording(GraphBuilder):
         return array
 
     def record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
-        # Nothing of the user's runs here, and being traced would triple the cost. Later Pythons
-        # instrument all code anew at each switch, which costs more than it saves.
-        if sys.version_info < (3, 12):
-            tracer = sys.gettrace()
-            sys.settrace(None)
-            try:
-                self._record(op, inputs, attrs, output)
-            finally:
-                sys.settrace(tracer)
-        else:
-            self._record(op, inputs, attrs, output)
-
-    def _record(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], output: Any) -> None:
         if error_state() is not self._error_state:
             self._check_error_state()
         for tensor in self._overlapping:

@@ -1,7 +1,7 @@
 """Native code for eager work that keeps recurring."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tape import ops
 from tape.backends.heap import ON_THE_HEAP
@@ -11,8 +11,8 @@ from tape.graph import Graph, Node, Value, inverse
 from tape.recording import replays
 from tape.recording.rehearsals import Run, Translator, memory_order
 from tape.tensors import Array, Tensor
+lazy from tape.backends.native import compile_graph
 
-_S = TypeVar("_S", bound=replays.Counted)
 _MOST_SIGNATURES = 512
 
 
@@ -32,8 +32,6 @@ class NativeGraph(GraphBuilder, Translator):
 
     def compile(self, outputs: list[Value], lends: range = ON_THE_HEAP) -> Run | None:
         """The graph as a function, unless it would be slower than NumPy."""
-        from tape.backends.native import compile_graph  # LLVM loads on first use
-
         if self.has_branched:
             return None
         executable = compile_graph(for_native_code(Graph(self.inputs, self.nodes, outputs)), lends=lends)
@@ -82,13 +80,13 @@ class LaidOutGraph(NativeGraph):
         return call
 
 
-class Signatures(dict[Any, _S]):
+class Signatures[S: replays.Counted](dict[Any, S]):
     """A bounded table of what is known of each kind of call."""
 
-    def __init__(self, make: type[_S]) -> None:
+    def __init__(self, make: type[S]) -> None:
         self.make = make
 
-    def __missing__(self, key: Any) -> _S:
+    def __missing__(self, key: Any) -> S:
         if len(self) > _MOST_SIGNATURES:
             self.clear()
         signature = self[key] = self.make()

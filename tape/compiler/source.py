@@ -56,14 +56,14 @@ class Source:
         self._names: dict[int, str] = {}
         self._attributes: dict[str, str] = {}
 
-    def copy(self) -> "Source":
+    def copy(self) -> Source:
         other = Source()
         other.lines, other.watched = self.lines[:], self.watched[:]
         other.namespace, other._names = dict(self.namespace), dict(self._names)
         other._attributes = dict(self._attributes)
         return other
 
-    def without(self, positions: range) -> "Source":
+    def without(self, positions: range) -> Source:
         """A copy that leaves some lines out."""
         other = self.copy()
         del other.lines[positions.start : positions.stop]

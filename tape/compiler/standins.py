@@ -64,7 +64,7 @@ class StandIn(Tensor):
             result = super().__array_function__(function, types, args, kwargs)  # type: ignore[misc]
         except np.linalg.LinAlgError:
             raise
-        except (TypeError, ValueError):  # NumPy may accept what Tape does not, or raise something else
+        except TypeError, ValueError:  # NumPy may accept what Tape does not, or raise something else
             return _on_real_values(function, args, kwargs)
         for leaf in nests.flatten(result)[0]:
             if type(leaf) is Tensor:
@@ -153,7 +153,7 @@ class Weak(Placed):
             dtype = weak_dtype(op, inputs, position) if self.is_live else None
             if dtype is not None:
                 return self.recording.number_input(self.name, self.value, dtype)
-        except (OverflowError, TypeError, ValueError):
+        except OverflowError, TypeError, ValueError:
             pass  # the op itself raises the error that the plain function would
         return self.pinned()
 

@@ -67,7 +67,7 @@ class State(Walk):
         if name in self._nests:
             return [found for item in self._nests[name].values() if (found := self._argument(item))]
         if name not in self._all_items:
-            is_mapping = isinstance(value, dict | types.MappingProxyType)
+            is_mapping = isinstance(value, dict | frozendict | types.MappingProxyType)
             keys = [*value] if is_mapping else range(len(value))
             subjects = (f"{subject}[{key!r}]" if is_atom(key) else f"an item of {subject}" for key in keys)
             places = zip(subjects, (item_setter(value, key) for key in keys))

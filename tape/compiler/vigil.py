@@ -15,7 +15,7 @@ class Vigil:
     def __init__(self, outer: Reads, f: Any) -> None:
         self.outer, self.f, self.reads = outer, f, Reads(outer.refuse)
 
-    def __enter__(self) -> "Vigil":
+    def __enter__(self) -> Vigil:
         self.reads.__enter__()
         return self
 

@@ -27,11 +27,13 @@ from tape.tensors import Tensor
 MAX_CHECKS = 50_000
 
 _SEQUENCES = (list, tuple, deque)
-CONTAINERS = (*_SEQUENCES, dict, set, frozenset, types.MappingProxyType)
+_DICTS = (dict, frozendict)
+CONTAINERS = (*_SEQUENCES, *_DICTS, set, frozenset, types.MappingProxyType)
 PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"), functools.partial: ("func", "args", "keywords"),
     staticmethod: ("__func__",), classmethod: ("__func__",), property: ("fget", "fset"),
     slice: ("start", "stop", "step"),
+    types.LazyImportType: (),  # no line has needed it; as a constant of generated code it would be imported
 }  # fmt: skip
 _LAYOUT = ("shape", "ndim", "size", "dtype")
 _RANKS = {Use.NONE: 0, Use.WHOLE: 1, Use.REFLECTED: 2}
@@ -255,7 +257,7 @@ class Walk(ABC):
             return self._argument(items[step.key])
         key = (leaf.name, step)
         if key not in self._children:
-            is_dict = type(leaf.value) is dict
+            is_dict = type(leaf.value) in _DICTS
             if step.kind == "attribute" or (step.kind == "get" and not is_dict):
                 self._children[key] = self._attribute(leaf, step.key if step.kind == "attribute" else "get")
             else:
@@ -271,9 +273,9 @@ class Walk(ABC):
         kind, constant = type(value), self.source.constant(key)
         if name in self._nests:
             self._use(leaf, Use.WHOLE)
-        elif kind is dict and key not in value:
+        elif kind in _DICTS and key not in value:
             self.source.require(f"{constant} not in {name}", f"{subject}[{key!r}]")
-        elif kind is dict or (kind in _SEQUENCES and type(key) is int and -len(value) <= key < len(value)):
+        elif kind in _DICTS or (kind in _SEQUENCES and type(key) is int and -len(value) <= key < len(value)):
             return self._read(
                 value[key], f"{name}[{constant}]", f"{subject}[{key!r}]", item_setter(value, key)
             )

@@ -63,14 +63,14 @@ class Axis:
         starts = range(0, self.size * self.dilation, self.dilation)
         return [slice(start, start + (self.count - 1) * self.stride + 1, self.stride) for start in starts]
 
-    def rounded_up(self) -> "Axis":
+    def rounded_up(self) -> Axis:
         """With room for a last, partial window, provided that it starts on an element."""
         extra = -self.slack % self.stride
         if self.count * self.stride >= self.before + self.length:
             extra = 0
         return Axis(self.length, self.size, self.stride, self.dilation, self.before, self.after + extra)
 
-    def reversed(self) -> "Axis":
+    def reversed(self) -> Axis:
         """With a stride of one: windows over the result, each of the places that one element went into."""
         return Axis(
             self.count, self.size, 1, self.dilation, self.reach - self.before, self.reach - self.after

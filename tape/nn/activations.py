@@ -1,8 +1,6 @@
 """Activations. Their values and gradients are finite for every finite input."""
 
-import importlib
 import math
-from typing import Any
 
 import numpy as np
 
@@ -17,10 +15,7 @@ from tape.ops import softmax as _softmax
 from tape.ops.formulas import NORMAL_PEAK, gaussian
 from tape.recording.compounds import compound
 from tape.tensors import Array
-
-
-def _special() -> Any:
-    return importlib.import_module("tape.scipy.special")  # on first use, since SciPy is slow to load
+lazy from tape.scipy import special
 
 
 def relu(input: Array) -> Array:
@@ -62,7 +57,7 @@ def tanh(input: Array) -> Array:
 def sigmoid(input: Array) -> Array:
     """``1 / (1 + exp(-input))``."""
     x = as_inexact(input)
-    return narrowed(_special().expit(x), x)
+    return narrowed(special.expit(x), x)
 
 
 def logsigmoid(input: Array) -> Array:
@@ -107,11 +102,11 @@ def gelu(input: Array, approximate: str = "none") -> Array:
 
 def _gated_slope(g: Array, x: Array) -> Array:
     near = np.clip(x, -40, 40)  # the density is zero beyond, and the square stays finite
-    return g * (_special().ndtr(x) + near * gaussian(near, -0.5) * NORMAL_PEAK)
+    return g * (special.ndtr(x) + near * gaussian(near, -0.5) * NORMAL_PEAK)
 
 
 # The gate is as large as a network's widest layer, and is computed again rather than saved.
-_gated = compound("nn.gelu", lambda x: x * _special().ndtr(x), Family.ELEMENTWISE, "x")
+_gated = compound("nn.gelu", lambda x: x * special.ndtr(x), Family.ELEMENTWISE, "x")
 define(_gated, _gated_slope)
 
 

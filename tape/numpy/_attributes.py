@@ -30,7 +30,7 @@ class Flat:
     def __len__(self) -> int:
         return self.base.size
 
-    def __iter__(self) -> "Flat":
+    def __iter__(self) -> Flat:
         return self
 
     def __next__(self) -> Tensor:

@@ -9,7 +9,6 @@ from tape import ops
 from tape.backends.linalg_kernels import BLOCK, noise
 from tape.errors import TapeLinAlgError
 from tape.numpy._arguments import as_inexact
-from tape.numpy._mirror import is_batched
 from tape.ops import linalg
 from tape.ops.formulas import conjugate
 from tape.tensors import Array, Tensor
@@ -82,11 +81,6 @@ def rows_in_order(a: Array, order: Array) -> Array:
     ndim = max(a.ndim, order.ndim + 1)
     a, order = (x[(None,) * (ndim - x.ndim)] for x in (a, order[..., None]))
     return np.take_along_axis(a, order, axis=-2)
-
-
-def has_real_spectrum(a: Array, w: Array) -> bool:
-    """Whether ``a`` and its eigenvalues ``w`` are known to be real."""
-    return a.dtype.kind != "c" and not is_batched(w) and not np.any(w.imag != 0)
 
 
 def eigenvectors(v: Array, w: Array) -> Array:

@@ -13,7 +13,7 @@ from tape.numpy._ufuncs import Ufunc
 # Importing a topic fills the table of functions. The methods of tensors are then made from the table.
 for _module in (
     "bits", "calculus", "einsum", "elementwise", "joining", "metadata", "nan", "padding", "polynomials",
-    "quantiles", "recent", "scimath", "selection", "sorting", "statistics", "methods", "attributes",
+    "quantiles", "scimath", "selection", "sorting", "statistics", "methods", "attributes",
 ):  # fmt: skip
     importlib.import_module(f"{__package__}._{_module}")
 

@@ -49,7 +49,7 @@ def _extreme(function: Any, plain: Any, position: Any, plain_position: Any, wors
         a = as_array(a)
         result = FUNCTIONS[plain](_filled(a, worst), axis, None, keepdims, initial, where)
         if initial is None and a.dtype.kind in "fc":
-            result = select(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, result)
+            result = select(FUNCTIONS[np.all](np.isnan(a), axis, keepdims=keepdims), np.nan, result)
         return deliver(result, out)
 
     @constant(position)

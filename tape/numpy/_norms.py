@@ -29,7 +29,7 @@ def _root(total: Array, order: Any) -> Array:
 
 def _largest(x: Array, axis: Axes, keepdims: bool) -> Array:
     """The maximum of numbers that are not negative; 0 if there are none."""
-    return (np.max if x.size else np.sum)(x, axis=axis, keepdims=keepdims)
+    return x.max(axis, keepdims=keepdims) if x.size else x.sum(axis, keepdims=keepdims)
 
 
 def of_vectors(x: Array, order: Any, axis: Axes, keepdims: bool) -> Array:
@@ -42,7 +42,7 @@ def of_vectors(x: Array, order: Any, axis: Axes, keepdims: bool) -> Array:
     if order == np.inf:
         return _largest(abs(x), axis, keepdims)
     if order == -np.inf:
-        return np.min(abs(x), axis=axis, keepdims=keepdims)
+        return abs(x).min(axis, keepdims=keepdims)
     if order == 0:
         return total((x != 0).astype(np.finfo(x.dtype).dtype))
     if order == 1:
@@ -61,7 +61,7 @@ def of_matrices(x: Array, order: Any, axis: Axes, keepdims: bool) -> Array:
         return of_vectors(x, 2, axis, keepdims)
     if order in (1, -1, np.inf, -np.inf):
         sums = np.sum(abs(x), axis=axis[abs(order) != 1], keepdims=True)
-        return _largest(sums, axis, keepdims) if order > 0 else np.min(sums, axis=axis, keepdims=keepdims)
+        return _largest(sums, axis, keepdims) if order > 0 else sums.min(axis, keepdims=keepdims)
     if order not in (2, -2, "nuc"):
         raise TapeValueError(f"Invalid norm order {order!r} for matrices. Use 'fro', 'nuc', ±1, ±2 or ±inf.")
     s = singular_values(np.transpose(x, [*(i for i in range(x.ndim) if i not in axis), *axis]))

@@ -171,6 +171,7 @@ def _series(x: Array, c: Array, outer: bool) -> Array:
     return _horner((c.reshape(c.shape + (1,) * x.ndim) if outer else c)[::-1], x)
 
 
+@implements(np.polynomial.polynomial.polyvalnd)
 def polyvalnd(pts: Any, c: Any) -> Array:
     points, c = [*map(as_array, pts)], as_inexact(c)
     if len({x.shape for x in points}) != 1:

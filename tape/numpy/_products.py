@@ -112,13 +112,9 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
     if axis is not None:
         axisa = axisb = axisc = axis
     u, v = list(moveaxis(a, axisa, 0)), list(moveaxis(b, axisb, 0))
-    if not {len(u), len(v)} <= {2, 3}:
-        raise TapeValueError(f"A cross product needs vectors of length 2 or 3, not {len(u)} and {len(v)}.")
-    last = u[0] * v[1] - u[1] * v[0]
-    if len(u) == len(v) == 2:
-        return last
-    u, v = [*u, 0], [*v, 0]
-    return np.stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], last], axisc)
+    if len(u) != 3 or len(v) != 3:
+        raise TapeValueError(f"A cross product needs vectors of length 3, not {len(u)} and {len(v)}.")
+    return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
 
 
 @implements(np.trace)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from tape.errors import NotNumericError, TapeTypeError, TapeValueError, Unsuppor
 from tape.numpy._arguments import as_array, as_dtype, as_mask, has_tensor
 from tape.numpy._refused import reason_to_refuse
 from tape.tensors import Array, Tensor, is_tracked, leak, read
-
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """Tape's version of each NumPy function, and of each ufunc that is not a primitive."""
@@ -25,17 +23,17 @@ NOT_NUMERIC = "only arrays of numbers carry a gradient"
 _NO_RULE = "it has no gradient in Tape. Compose it from other functions, or wrap it with tape.register_op"
 
 
-def implements(*functions: Any) -> Callable[[_F], _F]:
+def implements[F: Callable[..., Any]](*functions: Any) -> Callable[[F], F]:
     """Decorate the version of NumPy's ``functions`` that is used when an argument is a tensor."""
 
-    def register(version: _F) -> _F:
+    def register(version: F) -> F:
         FUNCTIONS.update(dict.fromkeys(functions, version))
         return version
 
     return register
 
 
-def constant(*functions: Any) -> Callable[[_F], _F]:
+def constant[F: Callable[..., Any]](*functions: Any) -> Callable[[F], F]:
     """``implements``, for functions whose results have no gradient."""
     CONSTANT.update(functions)
     return implements(*functions)

@@ -116,6 +116,15 @@ constant(np.argmax)(_position_of(ops.argmax))
 constant(np.argmin)(_position_of(ops.argmin))
 
 
+@implements(np.minmax)
+def minmax(
+    a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> tuple[Array, ...]:
+    initials = initial if isinstance(initial, tuple) else (initial, initial)
+    each = zip((min, max), out or (None, None), initials, strict=True)
+    return tuple(extreme(a, axis, target, keepdims, start, where) for extreme, target, start in each)
+
+
 @implements(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Array = None, keepdims: bool = False) -> Array:
     return deliver(max(a, axis, None, keepdims) - min(a, axis, None, keepdims), out)

@@ -152,7 +152,7 @@ def _at_least(function: Any) -> Any:
     return implements(function)(lambda *arys: one(arys[0]) if len(arys) == 1 else tuple(map(one, arys)))
 
 
-atleast_1d, atleast_2d, atleast_3d = map(_at_least, (np.atleast_1d, np.atleast_2d, np.atleast_3d))
+atleast_1d, atleast_2d, atleast_3d = (_at_least(getattr(np, f"atleast_{n}d")) for n in (1, 2, 3))
 
 
 def with_ndim(a: Array, ndim: int) -> Array:

@@ -1,6 +1,7 @@
 """Sorting, searching and sets. Sorted values are gathered, so each gradient goes back where it came from."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,15 @@ def argpartition(
 def partition(a: Any, kth: Any, axis: Any = -1, *args: Any, **options: Any) -> Array:
     a, axis = flat_or_axis(a, axis)
     return gathered(a, argpartition(a, kth, axis, *args, **options), axis)
+
+
+@implements(np.top_k)
+def top_k(a: Any, k: int, /, *, axis: Any = -1, mode: str = "largest", sorted: bool = True) -> Any:
+    a, axis = flat_or_axis(a, axis)
+    if mode not in ("largest", "smallest") or not 0 <= operator.index(k) <= a.shape[axis]:
+        raise TapeValueError(f"top_k takes a k from 0 to {a.shape[axis]}, and 'largest' or 'smallest'.")
+    positions = argsort(a, axis, stable=True, descending=mode == "largest")[along(axis, slice(k))]
+    return gathered(a, positions, axis), positions
 
 
 @constant(np.lexsort)

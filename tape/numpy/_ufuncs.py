@@ -172,6 +172,11 @@ def divmod(x: Any, y: Any, /) -> tuple[Array, Array]:
     return np.floor_divide(x, y), np.remainder(x, y)
 
 
+@implements(np._core.umath.minimummaximum)  # type: ignore[attr-defined]
+def minimummaximum(x: Any, y: Any, /) -> tuple[Array, Array]:
+    return np.minimum(x, y), np.maximum(x, y)
+
+
 def _as_real_float(x: Any, ufunc: np.ufunc) -> Array:
     x = as_array(x)
     return as_dtype(x, ufunc.resolve_dtypes((x.dtype, None, None))[0])

@@ -84,25 +84,15 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
     return _ops.eigh(a, UPLO=UPLO.upper())[0] if is_tracked(a) else _ops.eigvalsh(a, UPLO=UPLO.upper())
 
 
-def _eig(a: Array) -> tuple[Array, Array]:
-    w, v = _ops.eig(a)
-    return (w.real, v.real) if _real_spectra_are_real() and _matrices.has_real_spectrum(a, w) else (w, v)
-
-
-@functools.cache
-def _real_spectra_are_real() -> bool:
-    return np.linalg.eigvals(np.eye(1)).dtype.kind == "f"  # it depends on NumPy's version
-
-
 @overrides(np.linalg.eig)
 def eig(a: Any) -> Any:
-    w, v = _eig(square(a))
+    w, v = _ops.eig(square(a))
     return _results.EigResult(w, _matrices.eigenvectors(v, w))
 
 
 @overrides(np.linalg.eigvals)
 def eigvals(a: Any) -> Array:
-    return _eig(square(a))[0]
+    return _ops.eig(square(a))[0]
 
 
 @overrides(np.linalg.svd)
@@ -284,10 +274,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
 
 @overrides(np.linalg.cross)
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
-    x1, x2 = as_array(x1), as_array(x2)
-    if x1.shape[axis] != 3 or x2.shape[axis] != 3:
-        raise TapeValueError(f"cross needs vectors of length 3, not {x1.shape[axis]} and {x2.shape[axis]}.")
-    return np.cross(x1, x2, axis=axis)
+    return np.cross(as_array(x1), as_array(x2), axis=axis)
 
 
 @overrides(np.linalg.outer)
@@ -325,4 +312,4 @@ def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Array:
 
 @overrides(np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
-    return np.vecdot(as_array(x1), as_array(x2), axis=axis)  # type: ignore[call-overload]
+    return np.vecdot(as_array(x1), as_array(x2), axis=axis)

@@ -26,7 +26,7 @@ class BatchLevel(Recorder):
         self.depth = 0
 
     @contextmanager
-    def entered(self) -> Iterator["BatchLevel"]:
+    def entered(self) -> Iterator[BatchLevel]:
         """Make this the innermost level. A custom rule enters the level of its function again."""
         context = local.context
         previous, self.depth = self.depth, next_key()

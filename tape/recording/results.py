@@ -90,5 +90,5 @@ def finish(total: Any, source: Tensor) -> Tensor:
         total = like(total, source)
     gradient = wrap(total._data, total._key) if isinstance(total, Tensor) else wrap(total)
     if isinstance(gradient._data, np.generic) and isinstance(data, np.ndarray):
-        gradient._data = gradient._data[...]  # type: ignore[index]
+        gradient._data = gradient._data[...]
     return gradient

@@ -104,7 +104,7 @@ def _is_spare(name: str) -> str:
 
 def _sole_count() -> int:
     local_name = object()
-    return sys.getrefcount(local_name)  # whether the argument counts depends on Python's version
+    return sys.getrefcount(local_name)  # a local is lent to a call, which adds no reference
 
 
 _SOLE = _sole_count()

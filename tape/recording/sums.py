@@ -38,7 +38,7 @@ class Pieces(Partial):
         fixed = not any(isinstance(array, Tensor) for piece in self.pieces for array in piece.arrays)
         return fixed and sum(32 * piece.value.size + 4096 for piece in self.pieces) < math.prod(self.shape)
 
-    def buffer(self) -> "Buffer":
+    def buffer(self) -> Buffer:
         on_host = not isinstance(self.pieces[0].value, Tensor)
         fill: Any = np.zeros if on_host else zeros
         total = Buffer(fill(self.shape, self.dtype), fill(self.shape, bool) if self.masked else None)
@@ -63,7 +63,7 @@ class Buffer(Partial):
         self.mask = mask
 
     @staticmethod
-    def of(gradient: Any, shape: Shape) -> "Buffer":
+    def of(gradient: Any, shape: Shape) -> Buffer:
         if isinstance(gradient, Buffer):
             return gradient
         if isinstance(gradient, Pieces):

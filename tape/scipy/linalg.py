@@ -218,7 +218,8 @@ def eig(
     w, v = _ops.eig(a)
     if not right:
         return w
-    return w, _matrices.eigenvectors(v.real if _matrices.has_real_spectrum(a, w) else v, w)
+    is_real = a.dtype.kind != "c" and not is_batched(w) and not np.any(w.imag != 0)
+    return w, _matrices.eigenvectors(v.real if is_real else v, w)
 
 
 @mirrors(_scipy.eigvals)

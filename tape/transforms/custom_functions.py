@@ -78,7 +78,7 @@ class _ArraySpy(Spy):
                 owner = x.base if type(x.base) is np.ndarray and x.base.size <= 2 * x.size else x
                 self.arrays[id(owner)] = owner
 
-    def on_its_arrays(self, rule: Callable[..., Any], arguments: "_Arguments") -> Callable[..., Any]:
+    def on_its_arrays(self, rule: Callable[..., Any], arguments: _Arguments) -> Callable[..., Any]:
         """``rule``, made to see those arrays as they are now, even if the caller goes on to overwrite them."""
         own = set(map(id, nests.flatten(arguments.values)[0])) if self.arrays else set()
         kept = [(x, x.copy()) for place, x in self.arrays.items() if x.flags.writeable and place not in own]

@@ -124,7 +124,7 @@ def _scalar(result: Any) -> Tensor:
     """A handle to what the function returned, once that is known to have a gradient."""
     if type(result) is Tensor and isinstance(result._data, np.floating):
         return wrap(result._data, result._key)
-    if result is None or isinstance(result, tuple | list | dict):
+    if result is None or isinstance(result, tuple | list | dict | frozendict):
         raise TapeTypeError(
             f"To take a gradient the function must return a scalar, not {type(result).__name__}. "
             "To return other values beside it, use has_aux=True."

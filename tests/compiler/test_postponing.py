@@ -73,7 +73,7 @@ def recovering(attempt):
     def f(x):
         try:
             attempt(np.exp(x))
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             return x + 1
         return x
 

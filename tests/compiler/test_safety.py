@@ -145,7 +145,7 @@ def f(x):
 if __name__ == "__main__":
     inputs = [np.full(2, n, float) for n in range(6)]
     expected = [f(x).item() for x in inputs]
-    for method in {*multiprocessing.get_all_start_methods()} - {"forkserver"}:
+    for method in ("fork", "forkserver", "spawn"):
         with multiprocessing.get_context(method).Pool(1) as pool:
             assert [y.item() for y in pool.map(f, inputs)] == expected
     assert [y.item() for y in joblib.Parallel(2)(joblib.delayed(f)(x) for x in inputs)] == expected

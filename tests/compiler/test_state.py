@@ -208,6 +208,49 @@ def test_a_module_imported_inside(monkeypatch):
     assert f(1.0) == 3
 
 
+def test_a_lazy_import(monkeypatch):
+    module = types.ModuleType("settings")
+    module.table = {"k": 2}
+    monkeypatch.setitem(sys.modules, "settings", module)
+    namespace = {"__name__": "program"}
+    exec(
+        "lazy import settings\nlazy import absent\nf = lambda x: x * settings.table['k'] if x else absent",
+        namespace,
+    )
+    f = tape.function(namespace["f"])
+    f(1.0)
+    assert warm(f, 1.0) == 2
+    module.table["k"] = 3
+    assert f(1.0) == 3
+
+
+@pytest.mark.parametrize("read", [lambda c: c["w"], lambda c: c.get("w"), lambda c: next(iter(c.values()))])
+def test_an_array_in_a_frozendict(read):
+    config = frozendict(w=np.ones(3))
+    f = tape.function(lambda x: x * read(config))
+    assert_same(warm(f, X), X)
+    config["w"][:] = 2
+    assert_same(f(X), 2 * X)
+
+
+def test_a_frozendict_is_a_nest():
+    f = tape.function(tape.grad(lambda p: np.sum(p["w"] ** 2) * p["k"]))
+    assert_same(warm(f, frozendict(w=X, k=1.0)), frozendict(w=2 * X, k=np.float64(5)))
+    assert_same(f(frozendict(w=-X, k=2.0)), frozendict(w=-4 * X, k=np.float64(5)))
+    assert f.compile_count == 1
+
+
+def test_the_last_item_is_read_alone():
+    history = [1, 2]
+    f = tape.function(lambda x: x * history[-1])
+    warm(f, X)
+    history.insert(0, 5)
+    assert_same(f(X), 2 * X)
+    assert hits(f) == 2
+    history.append(3)
+    assert_same(f(X), 3 * X)
+
+
 def test_unrelated_state_costs_nothing():
     config, table, rng = Config(), {"k": 2, "step": 0}, np.random.default_rng(0)
     lookup = lambda table, key: table[key]

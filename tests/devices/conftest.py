@@ -1,7 +1,5 @@
 """Gives JAX four CPU devices. pytest imports this file while it collects, before any test starts JAX."""
 
-import os
-
 import pytest
 
 from tests.support import DEVICE
@@ -10,8 +8,6 @@ jax = pytest.importorskip("jax")
 jax.config.update("jax_num_cpu_devices", 4)
 # The tests spend their time compiling tiny programs. An accelerator is tried as its users will run it.
 jax.config.update("jax_disable_most_optimizations", DEVICE.startswith("jax:cpu"))
-if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer knows
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture

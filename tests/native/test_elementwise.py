@@ -34,7 +34,7 @@ def test_ufuncs_at_edge_values(dtype):
     for ufunc in UFUNCS:
         try:
             result = b(ufunc, *operands[: ufunc.nin])
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             continue
         outputs += result if ufunc.nout > 1 else [result]
     assert len(outputs) > 60

@@ -10,7 +10,6 @@ import scipy.special
 
 from tape import ops, registry
 from tape.numpy._protocols import CONSTANT, FUNCTIONS
-from tape.numpy._recent import RECENT
 from tape.numpy._refused import BY_FUNCTION, BY_MODULE
 
 PAGE = Path(__file__).parents[2] / "docs" / "coverage.md"
@@ -51,7 +50,7 @@ def paragraph(title, names):
 def numpy_section(name, module):
     groups = defaultdict(set)
     for member in vars(module).values():
-        if callable(member) and (group := group_of(member)) and member.__name__ not in RECENT:
+        if callable(member) and (group := group_of(member)):
             kind = "ufuncs" if isinstance(member, np.ufunc) else "functions"
             groups[group == "Constant", f"{group} {kind}"].add(member.__name__)
     return [f"## `{name}`", *(paragraph(title, names) for (_, title), names in sorted(groups.items()))]
@@ -83,7 +82,7 @@ def scipy_section(name):
 def page():
     registry.load_everything()
     parts = [part for item in MODULES.items() for part in numpy_section(*item)]
-    parts += ["## Newer releases of NumPy", paragraph("Differentiable where NumPy has them", RECENT)]
+
     parts += refused_section()
     parts += [part for name in ("special", "linalg", "stats", "fft") for part in scipy_section(name)]
     return INTRODUCTION + "\n" + "\n\n".join(parts) + "\n"

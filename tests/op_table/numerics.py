@@ -309,16 +309,15 @@ ROWS = [
     einsum("ij,jk->ik", (2, 0), (0, 3)),
 ]
 
-if hasattr(np, "top_k"):
-    ROWS += rows(
-        MATRIX,
-        {
-            "minmax": lambda x: (
-                *np.minmax(x, 1, initial=(0, 1)),
-                *np._core.umath.minimummaximum(x[0], x[1]),
-            ),
-            "top_k": lambda x: (*np.top_k(x, 2), *np.top_k(x, 1, axis=0, mode="smallest")),
-            "descending": lambda x: (np.sort(x, descending=True), np.partition(x, 1, descending=True)[:, 1]),
-            "polyvalnd": lambda x: np.polynomial.polynomial.polyvalnd((x[0], x[1]), x),
-        },
-    )
+ROWS += rows(
+    MATRIX,
+    {
+        "minmax": lambda x: (
+            *np.minmax(x, 1, initial=(0, 1)),
+            *np._core.umath.minimummaximum(x[0], x[1]),
+        ),
+        "top_k": lambda x: (*np.top_k(x, 2), *np.top_k(x, 1, axis=0, mode="smallest")),
+        "descending": lambda x: (np.sort(x, descending=True), np.partition(x, 1, descending=True)[:, 1]),
+        "polyvalnd": lambda x: np.polynomial.polynomial.polyvalnd((x[0], x[1]), x),
+    },
+)

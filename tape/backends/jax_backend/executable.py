@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,7 @@ from tape.backends.jax_backend import lowering
 from tape.backends.jax_backend.graphs import HostOps, trace_node
 from tape.backends.numpy_kernels import compact
 from tape.graph import Graph, Node, Value, interpret, run_kernel
-
-if TYPE_CHECKING:
-    from tape.backends.jax_backend.device import JaxBackend
+lazy from tape.backends.jax_backend.device import JaxBackend
 
 _LARGE_CONSTANT = 4096  # bytes; XLA compiles slowly with large literals, so they are passed as arguments
 
@@ -23,7 +21,7 @@ _LARGE_CONSTANT = 4096  # bytes; XLA compiles slowly with large literals, so the
 class Stretch:
     """Nodes that run as one XLA program."""
 
-    def __init__(self, backend: "JaxBackend", graph: Graph) -> None:
+    def __init__(self, backend: JaxBackend, graph: Graph) -> None:
         self.graph = graph
         read = dict.fromkeys(value for node in graph.nodes for value in node.inputs)
         self.large = [value for value in read if _is_large(value)]
@@ -69,7 +67,7 @@ def _is_large(value: Value) -> bool:
 class JaxExecutable:
     """A graph compiled for a ``JaxBackend``."""
 
-    def __init__(self, backend: "JaxBackend", graph: Graph) -> None:
+    def __init__(self, backend: JaxBackend, graph: Graph) -> None:
         self.backend = backend
         self.graph = graph
         self.types = [(value.shape, value.dtype) for value in graph.inputs]
@@ -138,7 +136,7 @@ class JaxExecutable:
         )
 
 
-def _split(backend: "JaxBackend", graph: Graph, on_host: Collection[Node]) -> list[Stretch | Node]:
+def _split(backend: JaxBackend, graph: Graph, on_host: Collection[Node]) -> list[Stretch | Node]:
     """The nodes that run on the host, with a stretch for each run of others."""
     steps: list[Stretch | Node] = []
     wanted = set(graph.outputs)

@@ -131,7 +131,7 @@ def tracing() -> Iterator[list[Any]]:
     token = _conditions.set([])
     try:
         # JAX's own default rounds the factors of a float32 product on GPUs and TPUs.
-        precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
+        precision = jax.config.jax_default_matmul_precision or "highest"
         with (
             jax.default_matmul_precision(precision),
             jax.numpy_rank_promotion("allow"),

@@ -23,7 +23,7 @@ Array = np.ndarray[Any, Any]
 _RELEASE_GIL_FROM_CYCLES = 50_000
 _RECYCLE_FROM_BYTES = 64 * 1024
 _MAX_RECYCLED = 3
-# What the recycler's loop sees for a block that only its list holds. Python versions count differently.
+# What the recycler's loop sees for a block that only its list holds.
 _UNREFERENCED = next(sys.getrefcount(block) for block, _ in [(np.empty(0), 0)])
 
 

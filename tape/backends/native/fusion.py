@@ -30,7 +30,7 @@ class Group:
     step: Call | Product | None = None
     shape: Shape = ()
     members: list[Member] = field(default_factory=list)
-    needs: set["Group"] = field(default_factory=set)
+    needs: set[Group] = field(default_factory=set)
     cost: int = 0
     is_open: bool = False
 

@@ -55,7 +55,7 @@ class Body(NamedTuple):
             axes.append(frozenset(a for a, s in enumerate(own) if s).union(*(axes[arg] for arg in op.args)))
         return axes
 
-    def pick(self, axes: list[int]) -> "Body":
+    def pick(self, axes: list[int]) -> Body:
         """The body with its axes reordered."""
         strides = tuple(tuple(row[a] for a in axes) for row in self.strides)
         return self._replace(shape=tuple(self.shape[a] for a in axes), strides=strides)

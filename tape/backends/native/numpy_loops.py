@@ -40,7 +40,7 @@ def find_loop(ufunc: Any, dtypes: tuple[np.dtype[Any], ...]) -> InnerLoop | None
         resolved, capsule = ufunc._resolve_dtypes_and_context(dtypes)
         ufunc._get_strided_loop(capsule)
         info = _CallInfo.from_address(_capsule_pointer(capsule, _CALL_INFO))
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         return None
     if info.requires_pyapi or resolved != dtypes:
         return None

@@ -30,7 +30,7 @@ class Expr:
         self,
         op: str,
         dtype: DType,
-        args: tuple["Expr", ...] = (),
+        args: tuple[Expr, ...] = (),
         view: View | None = None,
         detail: Hashable = None,
     ) -> None:
@@ -52,7 +52,7 @@ class Expr:
         """Whether nothing that it reads has been overwritten since it was made."""
         return all(view.buffer.version == version for view, version, _ in self.leaves)
 
-    def through(self, change: Callable[[View], View | None]) -> "Expr | None":
+    def through(self, change: Callable[[View], View | None]) -> Expr | None:
         """The formula with ``change`` applied to each view, or None if one refuses."""
         if not self.leaves:
             return self
@@ -184,7 +184,7 @@ class Product:
         return [view.insert(place).broadcast(shape) for view, place in places if view]
 
     @staticmethod
-    def from_cubes(cubes: Sequence[View]) -> "Product":
+    def from_cubes(cubes: Sequence[View]) -> Product:
         """The inverse of ``cubes``."""
         axis = len(cubes[0].shape) - 1
         places = zip(cubes, (axis, axis - 2, axis - 1, axis - 1))

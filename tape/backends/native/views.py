@@ -69,31 +69,31 @@ class View(NamedTuple):
         if (low < 0 or high >= self.buffer.size) and self.size:
             raise AssertionError(f"{self} lies outside its buffer")
 
-    def pick(self, axes: Sequence[int]) -> "View":
+    def pick(self, axes: Sequence[int]) -> View:
         """Reorder the axes. One that is left out stays at its first element."""
         shape, strides = self.shape, self.strides
         return View(
             self.buffer, tuple([shape[a] for a in axes]), tuple([strides[a] for a in axes]), self.offset
         )
 
-    def flip(self) -> "View":
+    def flip(self) -> View:
         """Swap the last two axes."""
         count = len(self.shape)
         return self.pick([*range(count - 2), count - 1, count - 2])
 
-    def insert(self, axis: int, extents: Shape = (1,)) -> "View":
+    def insert(self, axis: int, extents: Shape = (1,)) -> View:
         """Add broadcast axes before ``axis``."""
         shape = self.shape[:axis] + extents + self.shape[axis:]
         strides = self.strides[:axis] + (0,) * len(extents) + self.strides[axis:]
         return View(self.buffer, shape, strides, self.offset)
 
-    def narrow(self, axis: int, start: int, extent: int, step: int = 1) -> "View":
+    def narrow(self, axis: int, start: int, extent: int, step: int = 1) -> View:
         """Slice one axis."""
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = extent, strides[axis] * step if extent > 1 else 0
         return View(self.buffer, tuple(shape), tuple(strides), self.offset + start * self.strides[axis])
 
-    def broadcast(self, shape: Shape) -> "View":
+    def broadcast(self, shape: Shape) -> View:
         """Broadcast to ``shape``, dropping any surplus leading axes of length one."""
         if shape == self.shape:
             return self
@@ -102,7 +102,7 @@ class View(NamedTuple):
             raise AssertionError(f"cannot broadcast {self.shape} to {shape}")
         return View(self.buffer, shape, (0,) * extra + self.strides[max(-extra, 0) :], self.offset)
 
-    def reshape(self, shape: Shape) -> "View | None":
+    def reshape(self, shape: Shape) -> View | None:
         """The same elements in another shape, or None if that takes a copy."""
         if shape == self.shape:
             return self

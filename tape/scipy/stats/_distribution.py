@@ -76,7 +76,7 @@ class Distribution:
         method.__module__, method.__qualname__ = self.__module__, f"{self._name}.{name}"
         setattr(self, name, method)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
+    def __call__(self, *args: Any, **kwargs: Any) -> Frozen:
         return Frozen(self, args, kwargs)
 
 

@@ -7,9 +7,9 @@ import ctypes
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Union
+from typing import Any
 
-Operand = Union["Register", float]
+type Operand = Register | float
 _FLOATS = {"float": 32, "double": 64}
 
 
@@ -23,7 +23,7 @@ class Register:
 
     __slots__ = ("element", "f", "lanes", "name", "type")
 
-    def __init__(self, f: "Function", element: str, lanes: int, name: str) -> None:
+    def __init__(self, f: Function, element: str, lanes: int, name: str) -> None:
         self.f, self.element, self.lanes, self.name = f, element, lanes, name
         self.type = vector_type(element, lanes)
 
@@ -46,22 +46,22 @@ class Register:
         element = "p0" if self.element == "ptr" else f"f{self.bits}" if self.is_float else self.element
         return f"v{self.lanes}{element}" if self.lanes else element
 
-    def like(self, other: Operand) -> "Register":
+    def like(self, other: Operand) -> Register:
         """A number as a constant of this type; a register as it is."""
         return other if isinstance(other, Register) else self.f.constant(other, self.element, self.lanes)
 
-    def binary(self, instruction: str, other: Operand) -> "Register":
+    def binary(self, instruction: str, other: Operand) -> Register:
         """An instruction with two operands of one type."""
         if instruction == "mul" and self.name.isdigit() and isinstance(other, int):
             return self.like(int(self.name) * other)  # Constant offsets let stack memory become registers.
         return self.f.assign(self.element, self.lanes, f"{instruction} {self}, {self.like(other).name}")
 
-    def compare(self, on_floats: str, on_integers: str, other: Operand) -> "Register":
+    def compare(self, on_floats: str, on_integers: str, other: Operand) -> Register:
         """A comparison, by the predicate that suits the type."""
         test = f"fcmp {on_floats}" if self.is_float else f"icmp {on_integers}"
         return self.f.assign("i1", self.lanes, f"{test} {self}, {self.like(other).name}")
 
-    def convert(self, instruction: str, element: str) -> "Register":
+    def convert(self, instruction: str, element: str) -> Register:
         """A cast of each element."""
         if element == self.element:
             return self
@@ -69,26 +69,26 @@ class Register:
             element, self.lanes, f"{instruction} {self} to {vector_type(element, self.lanes)}"
         )
 
-    def intrinsic(self, name: str, *others: Operand) -> "Register":
+    def intrinsic(self, name: str, *others: Operand) -> Register:
         """An intrinsic whose operands and result have one type."""
         args = [self, *map(self.like, others)]
         return self.f.call(f"llvm.{name}.{self.suffix}", self.element, args, self.lanes)
 
-    def select(self, chosen: Operand, otherwise: Operand) -> "Register":
+    def select(self, chosen: Operand, otherwise: Operand) -> Register:
         """``chosen`` where this is true. At least one of the two must be a register."""
         model = chosen if isinstance(chosen, Register) else otherwise
         assert isinstance(model, Register)
         text = f"select {self}, {model.like(chosen)}, {model.like(otherwise)}"
         return self.f.assign(model.element, model.lanes, text)
 
-    def shuffle(self, picks: Sequence[int], other: "Register | None" = None) -> "Register":
+    def shuffle(self, picks: Sequence[int], other: Register | None = None) -> Register:
         """The given lanes of this vector followed by ``other``."""
         lanes = self.f.vector(picks, "i32")
         return self.f.assign(
             self.element, len(picks), f"shufflevector {self}, {other or self.like(0)}, {lanes}"
         )
 
-    def splat(self, lanes: int) -> "Register":
+    def splat(self, lanes: int) -> Register:
         """A scalar in every lane."""
         single = vector_type(self.element, 1)
         first = self.f.assign(self.element, 1, f"insertelement {single} poison, {self}, i32 0")
@@ -97,84 +97,84 @@ class Register:
         text = f"shufflevector {first}, {single} poison, <{lanes} x i32> zeroinitializer"
         return self.f.assign(self.element, lanes, text)
 
-    def first(self) -> "Register":
+    def first(self) -> Register:
         """Lane zero, as a scalar."""
         return self.f.assign(self.element, 0, f"extractelement {self}, i32 0")
 
-    def at(self, offset: "Register | int", element: str = "i8") -> "Register":
+    def at(self, offset: Register | int, element: str = "i8") -> Register:
         """This pointer, ``offset`` elements further on."""
         if isinstance(offset, int):
             return self.at(self.f.constant(offset), element) if offset else self
         return self.f.assign("ptr", offset.lanes, f"getelementptr {element}, {self}, {offset}")
 
-    def load(self, element: str = "i64", lanes: int = 0) -> "Register":
+    def load(self, element: str = "i64", lanes: int = 0) -> Register:
         """Read through this pointer, whatever its alignment."""
         return self.f.assign(element, lanes, f"load {vector_type(element, lanes)}, {self}, align 1")
 
-    def store(self, value: "Register") -> None:
+    def store(self, value: Register) -> None:
         """Write through this pointer, whatever its alignment."""
         self.f.write(f"store {value}, {self}, align 1")
 
-    def word(self, index: "Register | int", element: str = "i64") -> "Register":
+    def word(self, index: Register | int, element: str = "i64") -> Register:
         """Read an entry of the table of 64-bit words that this points to."""
         return self.at(index, "i64").load(element)
 
-    def __add__(self, other: Operand) -> "Register":
+    def __add__(self, other: Operand) -> Register:
         return self.binary("fadd" if self.is_float else "add", other)
 
-    def __sub__(self, other: Operand) -> "Register":
+    def __sub__(self, other: Operand) -> Register:
         return self.binary("fsub" if self.is_float else "sub", other)
 
-    def __mul__(self, other: Operand) -> "Register":
+    def __mul__(self, other: Operand) -> Register:
         return self.binary("fmul" if self.is_float else "mul", other)
 
-    def __truediv__(self, other: Operand) -> "Register":
+    def __truediv__(self, other: Operand) -> Register:
         # LLVM takes a lane that it knows to be 0 / 0 for zero, and then drops the select that discards it.
         return self.binary("fdiv", other).intrinsic("arithmetic.fence")
 
-    def __floordiv__(self, other: Operand) -> "Register":
+    def __floordiv__(self, other: Operand) -> Register:
         return self.binary("udiv", other)
 
-    def __mod__(self, other: Operand) -> "Register":
+    def __mod__(self, other: Operand) -> Register:
         return self.binary("urem", other)
 
-    def __and__(self, other: Operand) -> "Register":
+    def __and__(self, other: Operand) -> Register:
         return self.binary("and", other)
 
-    def __or__(self, other: Operand) -> "Register":
+    def __or__(self, other: Operand) -> Register:
         return self.binary("or", other)
 
-    def __xor__(self, other: Operand) -> "Register":
+    def __xor__(self, other: Operand) -> Register:
         return self.binary("xor", other)
 
-    def __lshift__(self, other: Operand) -> "Register":
+    def __lshift__(self, other: Operand) -> Register:
         return self.binary("shl", other)
 
-    def __rshift__(self, other: Operand) -> "Register":
+    def __rshift__(self, other: Operand) -> Register:
         return self.binary("ashr", other)
 
-    def __neg__(self) -> "Register":
+    def __neg__(self) -> Register:
         return (
             self.f.assign(self.element, self.lanes, f"fneg {self}") if self.is_float else self.like(0) - self
         )
 
-    def __invert__(self) -> "Register":
+    def __invert__(self) -> Register:
         return self ^ -1
 
-    def __abs__(self) -> "Register":
+    def __abs__(self) -> Register:
         return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
 
-    def __lt__(self, other: Operand) -> "Register":
+    def __lt__(self, other: Operand) -> Register:
         return self.compare("olt", "slt", other)
 
-    def __gt__(self, other: Operand) -> "Register":
+    def __gt__(self, other: Operand) -> Register:
         return self.compare("ogt", "sgt", other)
 
-    def equals(self, other: Operand) -> "Register":
+    def equals(self, other: Operand) -> Register:
         """``==``, which is false for NaN."""
         return self.compare("oeq", "eq", other)
 
-    def differs(self, other: Operand) -> "Register":
+    def differs(self, other: Operand) -> Register:
         """``!=``, which is true for NaN."""
         return self.compare("une", "ne", other)
 

@@ -25,7 +25,7 @@ class _Matrix(NamedTuple):
     def get(self, row: Register, column: Register) -> Register:
         return self.at(row, column).load(self.element)
 
-    def from_column(self, column: Register) -> "_Matrix":
+    def from_column(self, column: Register) -> _Matrix:
         return self._replace(start=self.start.at(column, self.element))
 
     def read(self, row: Register, parts: list[tuple[int, Lanes]]) -> list[Register]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import Polynomial, chebyshev
+lazy from scipy.special import erfcx, zeta
 
 from tape.backends.native.emit.functions import FORMATS, at_most, exp, fma, natural_log, polynomial
 from tape.backends.native.emit.ir import Register
@@ -30,7 +31,6 @@ def _fit(function: Callable[[Any], Any], terms: int) -> list[float]:
 @cache
 def _erfc_series(terms: int) -> list[float]:
     """A polynomial in q = (z - c) / (z + c) for (1 + 2z) exp(z**2) erfc(z), which varies little."""
-    from scipy.special import erfcx
 
     def smooth(q: Any) -> Any:
         z = _ERFC_CENTRE * (1 + q) / (1 - q)
@@ -79,7 +79,6 @@ _DIGAMMA_ROOT = Fraction("1.461632144968362341262659542325721328468196204")
 @cache
 def _gamma_series(terms: int, is_derivative: bool) -> list[float]:
     """A polynomial in 2x - 3 for gammaln or digamma between 1 and 2, with the zeros divided out."""
-    from scipy.special import zeta
 
     # Taylor's series, since SciPy's own values lose digits near the zeros. The terms left out would only
     # reach the remainder of the division.
