@@ -1,8 +1,7 @@
 """Every row of the op table on JAX, against NumPy.
 
 Compiling dominates, so a row's values and gradients are traced into one XLA program, at one sample. To run
-every sample op by op as well, which takes many minutes, set TAPE_TEST_EVERY_SAMPLE=1. To run only every
-third row, as CI does to stay within its time, set TAPE_TEST_STRIDE=3.
+every sample op by op as well, which takes many minutes, set TAPE_TEST_EVERY_SAMPLE=1.
 """
 
 import os
@@ -20,7 +19,7 @@ from tests.support import assert_same, leaves
 from tests.test_ops import Smooth, reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-ROWS = list(all_rows())[:: int(os.environ.get("TAPE_TEST_STRIDE", "1"))]
+ROWS = list(all_rows())
 
 
 def value_and_gradient(row):
