@@ -90,7 +90,7 @@ def run_large(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
 
 def _is_worth_it(op: Op, operands: Sequence[Any], result: Any) -> bool:
     results = result if isinstance(result, tuple) else (result,)
-    if not replays.is_large(op, list(map(np.shape, operands)), results[0].shape):
+    if not replays.is_large(op, list(map(np.shape, operands)), results[0].shape, results[0].dtype):
         return False
     data = range(1 if op is ops.getitem else len(operands))
     if not _DTYPES.issuperset([*(_dtype(op, operands, i) for i in data), *(y.dtype for y in results)]):

@@ -9,10 +9,12 @@ on every run.
 import math
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
 from itertools import repeat
 from typing import Any
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 from tape.backends.heap import hold_heap
 from tape.backends.numpy_kernels import Shape
@@ -29,6 +31,7 @@ compilers: list[Callable[[], Translator]] = []
 """``tape.compiler`` puts here what turns a pass into native code."""
 
 _LARGE = 1 << 17  # elements, for one op to gain by native code
+_SLOW_LOOPS = {"f": ("expm1", "log1p"), "d": ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")}
 _SIGHTINGS = 3  # before a pass is written out, which costs as much as some twenty passes
 _WORK = 50_000  # before it is compiled. An entry is one unit, about a microsecond, and so are 4 KB of values
 _MOST_ENTRIES = 100_000  # in all the passes that are remembered
@@ -84,7 +87,7 @@ def _matrix_work(trace: Trace, entry: Entry) -> int:
     return math.prod((*shape, *shape[-1:])) // 16_384
 
 
-def is_large(op: Op, shapes: Sequence[Shape], result: Shape) -> bool:
+def is_large(op: Op, shapes: Sequence[Shape], result: Shape, dtype: np.dtype[Any]) -> bool:
     """Whether an op with inputs of ``shapes`` is large. Of a product, one input's is enough to tell."""
     work = math.prod(result) if op.op_type == "getitem" else max(map(math.prod, (result, *shapes)))
     if op.op_type == "matmul":
@@ -92,14 +95,25 @@ def is_large(op: Op, shapes: Sequence[Shape], result: Shape) -> bool:
         work = max(work, math.prod(result) * terms // 4)
     elif 2 in (op.core_dims or ()):
         work = max(work, work * max(shapes[0][-1:] + result[-2:-1], default=1) // 4)
-    return work >= _LARGE
+    return work * _cost(op.op_type, dtype.char) >= _LARGE
+
+
+@cache
+def _cost(op_type: str, char: str) -> int:
+    """The time that NumPy takes over an element, in additions. Only with AVX-512 are all these loops fast."""
+    if op_type not in _SLOW_LOOPS.get(char, ()):
+        return 1
+    target = opt_func_info(f"^{op_type}$").get(op_type, {}).get(2 * char, {}).get("current", "")
+    return 1 if target.startswith(("X86_V4", "AVX512")) else 16
 
 
 def _shapes_of_large_ops(trace: Trace) -> Iterator[Shape]:
-    for plan, parents, result, *_ in trace.entries:
+    for plan, parents, result, dtype, _ in trace.entries:
         if plan is not None and plan.op.built_in:
             shapes = [trace.entries[parent][2] for parent in parents]
-            if is_large(plan.op, shapes, result if type(result) is tuple else result[0]):
+            if is_large(
+                plan.op, shapes, *((result, dtype) if type(result) is tuple else (result[0], dtype[0]))
+            ):
                 yield from (shape for shape, parent in zip(shapes, parents) if parent)
 
 
