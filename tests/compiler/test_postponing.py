@@ -142,7 +142,10 @@ def test_an_error_leaves_the_updates_that_came_before_it():
 
 
 @pytest.mark.parametrize("collects", [False, True])
-def test_what_escapes_the_call_has_its_value(collects, postponing):
+def test_what_escapes_the_call_has_its_value(collects, postponing, request):
+    # Hypothesis may have left a callback that reads the clock, which would keep `f` from compiling.
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []
+    request.addfinalizer(lambda: gc.callbacks.extend(callbacks))
     kept = []
 
     @tape.function

@@ -135,14 +135,18 @@ def _cycles(body: Body, axis: int | None, lanes: int) -> float:
     """A rough cost of the whole nest with vectors along ``axis``."""
     total = prod(body.shape)
     each = 1.0 + sum(op_cost(op.name) for op in body.ops) / 2
-    if axis is None:
-        return total * (each + len(body.strides) / 2)
-    extent, dependence, per_row = body.shape[axis], body.dependence(), 1.0
-    used = min(lanes, extent)
 
     def streaming(strides: Shape, dtype: DType) -> float:
         return 2 if total // _repeats(body, strides) * dtype.itemsize > _FIRST_CACHE_BYTES else 0.5
 
+    if axis is None:  # memory is no faster for scalars
+        moved = [(body.strides[op.detail], op.dtype) for op in body.ops if op.name == "load"]
+        moved += 2 * [(strides, body.ops[store.value].dtype) for store, strides in body.targets]
+        return total * (
+            each + len(body.strides) / 2 + sum(streaming(*operand) - 0.5 for operand in moved) / lanes
+        )
+    extent, dependence, per_row = body.shape[axis], body.dependence(), 1.0
+    used = min(lanes, extent)
     for op in body.ops:
         if op.name == "ufunc":
             each += 8 * used

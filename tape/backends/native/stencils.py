@@ -10,7 +10,7 @@ from math import prod
 from tape.backends.native.steps import Expr, Statement, Step, apply, load
 from tape.backends.native.views import Buffer, View
 
-_FROM_BYTES = 1 << 20  # A smaller array stays in the cache from one pass to the next.
+_FROM_BYTES = 1 << 16  # On a smaller array, the slabs cost more than the passes that they save.
 _MAX_TERMS = 8
 
 Box = list[range]
