@@ -80,7 +80,8 @@ def interfaces(w, x):
     }
 
 
-def microseconds(run, seconds=0.25):
+def microseconds(run, seconds=1.0):
+    """The median of the later calls, since an eager step gets faster once it has recurred enough."""
     times, end = [], time.perf_counter() + seconds
     while len(times) < 7 or time.perf_counter() < end:
         start = time.perf_counter()
