@@ -35,13 +35,6 @@ def _substitute(a: Any, x: Any, lower: bool) -> None:
     _substitute(a[..., second, second], x[..., second, :], lower)
 
 
-def eig(a: Any) -> tuple[Any, Any]:
-    """``np.linalg.eig`` with a dtype that does not depend on the values."""
-    dtype = np.result_type(a, 1j)
-    w, v = np.linalg.eig(a)
-    return w.astype(dtype, copy=False), v.astype(dtype, copy=False)
-
-
 def noise(values: Any) -> Any:
     """How far rounding can move the eigenvalues or singular values along the last axis."""
     size = abs(values)

@@ -143,8 +143,10 @@ class Delivery:
         if isinstance(nest, tuple):
             return f"tuple.__new__({self._constant(kind)}, ({values}))"
         pairs = ", ".join(f"{self._build(key)}: {self._build(item)}" for key, item in items.items())
-        if kind is dict or kind is frozendict:
-            return f"{{{pairs}}}" if kind is dict else f"frozendict({{{pairs}}})"
+        if kind is dict:
+            return f"{{{pairs}}}"
+        if kind is frozendict:
+            return f"frozendict({{{pairs}}})"
         return f"{self.source.constant(refill)}({self._constant(kind)}.__new__({self._constant(kind)}), {{{pairs}}})"
 
     def _build_tensor(self, x: Tensor) -> str:

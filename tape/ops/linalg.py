@@ -32,7 +32,7 @@ cofactor = Op("cofactor", linalg_kernels.cofactor, inputs="a *directions", core_
 
 cholesky = matrix_op("cholesky", np.linalg.cholesky)
 qr = matrix_op("qr", np.linalg.qr)  # attribute: mode, "reduced" or "complete"
-eig = matrix_op("eig", linalg_kernels.eig)
+eig = matrix_op("eig", np.linalg.eig)
 eigh = matrix_op("eigh", np.linalg.eigh)  # attribute: UPLO
 eigvalsh = matrix_op("eigvalsh", np.linalg.eigvalsh)  # attribute: UPLO
 svd = matrix_op("svd", np.linalg.svd)  # attribute: full_matrices

@@ -111,9 +111,9 @@ def _shapes_of_large_ops(trace: Trace) -> Iterator[Shape]:
     for plan, parents, result, dtype, _ in trace.entries:
         if plan is not None and plan.op.built_in:
             shapes = [trace.entries[parent][2] for parent in parents]
-            if is_large(
-                plan.op, shapes, *((result, dtype) if type(result) is tuple else (result[0], dtype[0]))
-            ):
+            if type(result) is not tuple:  # Of several outputs, the first tells.
+                result, dtype = result[0], dtype[0]
+            if is_large(plan.op, shapes, result, dtype):
                 yield from (shape for shape, parent in zip(shapes, parents) if parent)
 
 

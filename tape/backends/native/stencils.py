@@ -10,7 +10,7 @@ from math import prod
 from tape.backends.native.steps import Expr, Statement, Step, apply, load
 from tape.backends.native.views import Buffer, View
 
-_FROM_BYTES = 1 << 16  # On a smaller array, the slabs cost more than the passes that they save.
+_FROM_BYTES = 1 << 16  # Slabs are more code to compile, and a pass over a smaller array is cheap.
 _MAX_TERMS = 8
 
 Box = list[range]
