@@ -7,6 +7,7 @@ import numpy as np
 
 from tape import ops
 from tape.compiler.builder import GraphBuilder, constant_value
+from tape.compiler.grams import merge_grams
 from tape.compiler.passes import optimize, small_first
 from tape.context import local
 from tape.dispatch import OPS, Op
@@ -18,7 +19,7 @@ from tape.tensors import wrap
 def for_native_code(graph: Graph) -> Graph:
     """``optimize``, with each op that has a ``formula`` replaced by it."""
     graph = optimize(graph)
-    expanded = _expand(graph)
+    expanded = merge_grams(_expand(graph))
     return small_first(graph if expanded is graph else optimize(expanded))
 
 

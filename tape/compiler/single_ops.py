@@ -22,7 +22,8 @@ from tape.recording.rehearsals import memory_order
 Kernel = Callable[[Sequence[Any]], Any]
 """Gives an op's result, or ``None`` if NumPy must."""
 
-_ON_MATRICES = ("matmul", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky")
+_ON_MATRICES = ("matmul", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "qr", "svd")
+_ON_STACKS = ("eigh", "eigvalsh", "svdvals")  # LAPACK's either way, but threads share the matrices
 _DTYPES = frozenset(map(np.dtype, "fd?"))
 _NEVER_WARN = ("where", "getitem", "max", "min")
 _ANY_SIZE = range(sys.maxsize)  # most results are temporaries, whose memory must not stay with their op
@@ -95,7 +96,7 @@ def _is_worth_it(op: Op, operands: Sequence[Any], result: Any) -> bool:
     data = range(1 if op is ops.getitem else len(operands))
     if not _DTYPES.issuperset([*(_dtype(op, operands, i) for i in data), *(y.dtype for y in results)]):
         return False
-    if op.op_type in _ON_MATRICES:
+    if op.op_type in _ON_MATRICES or (op.op_type in _ON_STACKS and operands[0].ndim > 2):
         return True
     if op.family not in (Family.ELEMENTWISE, Family.REDUCTION) and op is not ops.getitem:
         return False

@@ -31,6 +31,7 @@ compilers: list[Callable[[], Translator]] = []
 """``tape.compiler`` puts here what turns a pass into native code."""
 
 _LARGE = 1 << 17  # elements, for one op to gain by native code
+_MATRIX_CALL = 512  # what LAPACK spends on each matrix of a stack, however small, in the same units
 _SLOW_LOOPS = {"f": ("expm1", "log1p"), "d": ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")}
 _SIGHTINGS = 3  # before a pass is written out, which costs as much as some twenty passes
 _WORK = 50_000  # before it is compiled. An entry is one unit, about a microsecond, and so are 4 KB of values
@@ -95,6 +96,7 @@ def is_large(op: Op, shapes: Sequence[Shape], result: Shape, dtype: np.dtype[Any
         work = max(work, math.prod(result) * terms // 4)
     elif 2 in (op.core_dims or ()):
         work = max(work, work * max(shapes[0][-1:] + result[-2:-1], default=1) // 4)
+        work = max(work, _MATRIX_CALL * math.prod(shapes[0][:-2]))
     return work * _cost(op.op_type, dtype.char) >= _LARGE
 
 

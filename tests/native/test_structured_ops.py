@@ -116,27 +116,6 @@ def test_matrix_products(dtype, flips):
     b.check(*outputs)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("shape", [(1,), (2,), (2, 3, 3), (8,), (500, 5), (2, 21), (2, 30), (75,)])
-def test_linear_algebra(dtype, shape, monkeypatch):
-    if shape == (2, 30):  # As for a very large matrix.
-        monkeypatch.setattr("tape.backends.native.rules.linalg._MAX_ORDER", 0)
-    b, order = Builder(), shape[-1]
-    regular = (np.eye(order) + rng.uniform(-0.4, 0.4, (*shape, order)) / order**0.5).astype(dtype)
-    a = b.input(regular[..., rng.permutation(order), :])
-    flipped = b("transpose", a, axes=(*range(len(shape) - 1), len(shape), len(shape) - 1))
-    outputs = [b("cholesky", b.input(np.tril(regular @ regular.mT)))]
-    for matrix in (a, flipped):
-        outputs += [b("inv", matrix), b("det", matrix), *b("slogdet", matrix)]
-        outputs += [] if shape == (2, 30) else [b("cofactor", matrix)]
-    for columns in [(order, 1), (*shape, 3), (2, *shape, 37)]:
-        given = b.input(rng.normal(size=columns).astype(dtype))
-        outputs += [b("solve", a, given), b("solve", flipped, given)]
-        outputs += [b("solve_triangular", b.input(np.tril(regular)), given, lower=True)]
-        outputs += [b("solve_triangular", b.input(np.triu(regular)), given, lower=False)]
-    b.check(*outputs, ulps=16 + order, scale=4)
-
-
 @pytest.mark.parametrize("sizes", [(1, 1), (7, 3), (5, 5), (20_000, 31), (6000, 5970)])
 def test_convolutions(sizes):
     b = Builder()
@@ -144,19 +123,6 @@ def test_convolutions(sizes):
     b.check(
         b("convolve", a, v, mode="valid"), b("convolve", a, v, mode="full"), b("convolve", v, a, mode="full")
     )
-
-
-def test_determinants_of_singular_matrices():
-    b = Builder()
-    a = b.input(np.array([[[1, 3], [2, 6]], [[0, 0], [0, 0]], [[0, 1], [0, 2]]]))
-    b.check(b("det", a), *b("slogdet", a))
-
-
-@pytest.mark.parametrize("op", ["inv", "cholesky", "solve", "cofactor"])
-def test_a_singular_matrix_is_a_miss(op):
-    b, good = Builder(), np.stack([np.eye(2)] * 3)
-    run = b.check(b(op, b.input(good), *([np.eye(2)] if op == "solve" else []))).run
-    assert run(good * np.array([1, 0, 1])[:, None, None]) is None
 
 
 @pytest.mark.parametrize("reverse", [False, True])

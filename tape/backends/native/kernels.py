@@ -5,7 +5,7 @@ from typing import Any
 
 from tape.backends.native.emit.loops import Loops
 from tape.backends.native.fusion import Group, Member, alone
-from tape.backends.native.matrices import product_call, split_depth, transposing_call
+from tape.backends.native.matrices import product_calls, split_depth, transposing_call
 from tape.backends.native.nests import Body, Op, Store, arrange
 from tape.backends.native.steps import Call, Expr, Product, Statement, load
 from tape.backends.native.views import Buffer, View
@@ -107,7 +107,7 @@ def make_calls(
         if isinstance(group.step, Product):
             for step in split_depth(group.step):
                 if isinstance(step, Product):
-                    calls.append(product_call(step, may_split))
+                    calls += product_calls(step, may_split)
                 else:
                     calls += _loop_calls(alone(step), Counter(), copies, may_split)
         else:

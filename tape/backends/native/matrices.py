@@ -1,13 +1,14 @@
-"""Plan the calls of the block kernels: matrix products, transposing copies and solvers."""
+"""Plan the calls of the block kernels: matrix products and transposing copies."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from math import prod
 
 from tape.backends.cores import thread_count
 from tape.backends.native.emit.blocks import TRANSPOSED_COLUMNS, Gemm, GemmSizes, Pack, Transpose
-from tape.backends.native.emit.solvers import STRIP_VECTORS, Factor, Substitute
+from tape.backends.native.emit.solvers import STRIP_VECTORS
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.nests import MIN_TRANSPOSED, count_tasks
 from tape.backends.native.steps import Call, Product, Statement, apply, load
@@ -16,7 +17,7 @@ from tape.backends.native.views import DType, View, allocate
 MIN_DEPTH, MAX_DEPTH = 16, 2048
 """A panel is packed in square blocks of vectors, and must fit a second-level cache."""
 _MAX_ROWS_IN_BLOCK, _MIN_PACKED_ROWS = 192, 96
-_CACHED_BYTES = 128 * 1024
+_CACHED_BYTES, _SCATTERED_BYTES = 128 * 1024, 768 * 1024
 
 
 @lru_cache(maxsize=256)
@@ -40,7 +41,7 @@ def choose_tile(rows: int, columns: int, dtype: DType) -> tuple[int, int]:
     return height, min(vectors * lanes, columns)
 
 
-def _batch(views: Sequence[View], axes: Sequence[int]) -> list[list[int]]:
+def batch_axes(views: Sequence[View], axes: Sequence[int]) -> list[list[int]]:
     """The length and strides of each batch axis, innermost first, with neighbours merged if possible."""
     rows: list[list[int]] = []
     for axis in reversed(axes):
@@ -86,16 +87,38 @@ def split_depth(product: Product) -> list[Product | Statement]:
     return steps
 
 
-def product_call(product: Product, may_split: bool) -> Call:
-    """The call that computes a product."""
+def _is_scattered(a: View, columns: int) -> bool:
+    """Whether a transposed left operand would keep falling out of the cache, so that a copy pays."""
+    step = a.strides[-1] * a.buffer.dtype.itemsize
+    crowding = 1 if step % 512 else 4  # Such rows compete for a few cache sets.
+    return (
+        a.strides[-2] == 1
+        and columns >= 128
+        and not a.repeats
+        and crowding * step * a.shape[-1] >= _SCATTERED_BYTES
+    )
+
+
+def product_calls(product: Product, may_split: bool, sign: int = 0, keeps: bool = False) -> list[Call]:
+    """The calls that compute a product. With a ``sign``, they do so in place."""
+    if _is_scattered(product.a, product.c.shape[-1]):
+        copy = allocate(product.a.shape, product.a.buffer.dtype)
+        if copying := transposing_call(product.a, copy, may_split):
+            return [copying, _product_call(replace(product, a=copy), may_split, sign, keeps)]
+    return [_product_call(product, may_split, sign, keeps)]
+
+
+def _product_call(product: Product, may_split: bool, sign: int, keeps: bool) -> Call:
     a, b, c, addend = product.a, product.b, product.c, product.addend
     (rows, columns), depth, dtype = c.shape[-2:], a.shape[-1], a.buffer.dtype
     height, width = choose_tile(rows, columns, dtype)
+    if sign:  # A factorisation has products of many shapes, which should share their code.
+        height, width = min(rows, 6), min(columns, STRIP_VECTORS * MACHINE.lanes(dtype))
     is_transposed = columns > 1 and b.strides[-1] != 1
     packs = is_transposed or is_packed(b, rows)
     if is_transposed and depth < MACHINE.lanes(dtype):
         raise AssertionError(f"{b} is too shallow to pack")
-    batch, problems = _batch([*product.reads, c], range(len(a.shape) - 2)), prod(a.shape[:-2])
+    batch, problems = batch_axes([*product.reads, c], range(len(a.shape) - 2)), prod(a.shape[:-2])
     tiles, panels = -(-rows // height), -(-columns // width)
     work = (a.size / 2 + 2 * rows * problems) * -(-columns // MACHINE.lanes(dtype))
     tasks = count_tasks(work * may_split)
@@ -117,8 +140,10 @@ def product_call(product: Product, may_split: bool) -> Call:
         b_column=b.strides[-1],
         c_row=c.strides[-2],
         addend_row=addend.strides[-2] if addend else 0,
+        sign=sign,
+        keeps=keeps,
     )
-    tasks, routine = min(tasks, units), Gemm(dtype, height, width, len(batch), bool(addend))
+    tasks, routine = min(tasks, units), Gemm(dtype, height, width, len(batch), bool(addend), bool(sign))
     panel = allocate((thread_count() if tasks > 1 else 1, depth * width * packs), dtype)
     packer = Pack(dtype, width, is_transposed) if packs else None
     numbers = [units, tasks, *sizes, *chain(*batch)]
@@ -127,7 +152,7 @@ def product_call(product: Product, may_split: bool) -> Call:
 
 def transposing_call(source: View, target: View, may_split: bool) -> Call | None:
     """A copy between views that are contiguous along different axes, if both of those are long enough."""
-    axes, dtype = _batch([source, target], range(len(source.shape))), source.buffer.dtype
+    axes, dtype = batch_axes([source, target], range(len(source.shape))), source.buffer.dtype
     down, across = (next((row for row in axes if row[place] == 1), None) for place in (1, 2))
     if not down or not across or down is across or not across[1] or dtype.itemsize < 4:
         return None
@@ -140,39 +165,3 @@ def transposing_call(source: View, target: View, may_split: bool) -> Call | None
     tasks, batch = min(count_tasks(work * may_split), units), batch or [[1, 0, 0]]
     numbers = [units, tasks, blocks, strips, rows, columns, across[1], down[2], *chain(*batch)]
     return Call(Transpose(dtype.itemsize, side, len(batch)), [source], [target], work, tasks, numbers=numbers)
-
-
-def substitution_call(a: View, b: View, x: View, *, is_unit: bool) -> Call:
-    """Solve ``a @ x = b`` for the lower triangle of ``a``. The rows of ``b`` and ``x`` are contiguous."""
-    (order, columns), dtype = x.shape[-2:], x.buffer.dtype
-    lanes, batch = MACHINE.lanes(dtype), _batch([a, b, x], range(len(x.shape) - 2))
-    width = min(columns, STRIP_VECTORS * lanes)
-    strips = -(-columns // width)
-    units = strips * prod(x.shape[:-2])
-    work = units * order * (order / 4 + 8) * max(width / lanes, 2)
-    tasks = min(count_tasks(work), units)
-    numbers = [
-        units,
-        tasks,
-        strips,
-        order,
-        columns - width,
-        is_unit,
-        *a.strides[-2:],
-        b.strides[-2],
-        x.strides[-2],
-    ]
-    return Call(
-        Substitute(dtype, width, len(batch)), [a, b], [x], work, tasks, numbers=[*numbers, *chain(*batch)]
-    )
-
-
-def factor_call(padded: View, record: View, pivots: bool) -> Call:
-    """Factor a stack of matrices in place."""
-    *batch, order, length = padded.shape
-    units = prod(batch)
-    work = units * order * (order * length / 24 + 5 * order + 30)
-    tasks = min(count_tasks(work), units)
-    return Call(
-        Factor(pivots), [padded], [padded, record], work, tasks, numbers=[units, tasks, order, length]
-    )

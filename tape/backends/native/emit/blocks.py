@@ -60,6 +60,8 @@ class GemmSizes(NamedTuple):
     b_column: int
     c_row: int
     addend_row: int
+    sign: int  # These two are for a product in place.
+    keeps: int
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Gemm:
     A tile of the result stays in registers while the inner axis goes by. A last tile that would overhang
     is moved back to overlap its neighbour, so all tiles share one code. After ``c`` come memory for a panel
     for each thread, and a ``Pack`` to fill it; that is null if ``b`` is read where it is.
+
+    ``in_place``, it computes ``c = keeps * c + sign * a @ b``, and a tile leaves the overlap to its neighbour.
     """
 
     dtype: DType
@@ -76,6 +80,7 @@ class Gemm:
     width: int
     batch_axes: int
     adds: bool
+    in_place: bool = False
 
     def emit(self, f: Function) -> None:
         """Write the function."""
@@ -89,17 +94,44 @@ class Gemm:
             with f.loop(block * n["tiles"] // n["blocks"], (block + 1) * n["tiles"] // n["blocks"]) as tile:
                 row = (tile * self.height).intrinsic("smin", n["last_row"])
                 totals = self._multiply(a.at(row * n["a_row"], element), b, n)
-                c, addend = results[-1].at(row * n["c_row"] + column, element), results[0]
-                if self.adds:
-                    addend = addend.at(row * n["addend_row"] + column, element)
-                for _ in range(self.height):
-                    for start, used in row_parts(self.width, self.dtype):
-                        total = totals.pop(0)
-                        if self.adds:
-                            total += load_vector(addend.at(start, element), element, 1, used)
-                        store_vector(c.at(start, element), total, 1, used)
-                    c, addend = c.at(n["c_row"], element), addend.at(n["addend_row"], element)
+                c = results[-1].at(row * n["c_row"] + column, element)
+                if self.in_place:
+                    self._update(c, totals, tile * self.height - row, panel * self.width - column, n)
+                else:
+                    self._store(c, totals, results[0].at(row * n["addend_row"] + column, element), n)
         f.leave(f.constant(0, "i32"))
+
+    def _store(self, c: Register, totals: list[Register], addend: Register, n: dict[str, Register]) -> None:
+        element = stored_type(self.dtype)
+        for _ in range(self.height):
+            for start, used in row_parts(self.width, self.dtype):
+                total = totals.pop(0)
+                if self.adds:
+                    total += load_vector(addend.at(start, element), element, 1, used)
+                store_vector(c.at(start, element), total, 1, used)
+            c, addend = c.at(n["c_row"], element), addend.at(n["addend_row"], element)
+
+    def _update(
+        self, c: Register, totals: list[Register], top: Register, left: Register, n: dict[str, Register]
+    ) -> None:
+        """Add a tile to ``c``, but for its first ``top`` rows and ``left`` columns. It goes by way of the stack."""
+        f, element, parts = c.f, stored_type(self.dtype), row_parts(self.width, self.dtype)
+        lanes, sign = parts[0][1].width, n["sign"].convert("sitofp", element)
+        tile, keeps = f.reserve(len(totals) * lanes * self.dtype.itemsize), n["keeps"].differs(0)
+        for index, total in enumerate(totals):
+            tile.at(index * lanes, element).store(total)
+
+        def add(row: Register, column: Register | int, used: Lanes) -> None:
+            place = c.at(row * n["c_row"] + column, element)
+            old = keeps.select(load_vector(place, element, 1, used), 0)
+            new = tile.at(row * (len(parts) * lanes) + column, element).load(element, used.width)
+            store_vector(place, new.intrinsic("fmuladd", sign.splat(used.width), old), 1, used)
+
+        with f.when(left.equals(0)), f.loop(top, self.height) as row:
+            for part in parts:
+                add(row, *part)
+        with f.when(left > 0), f.loop(top, self.height) as row, f.loop(left, self.width) as column:
+            add(row, column, Lanes(1, 1))
 
     def _panel(self, b: Register, n: dict[str, Register]) -> Register:
         """Where to read a panel. Also sets the stride between its rows."""

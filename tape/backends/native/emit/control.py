@@ -57,12 +57,18 @@ class CallLoop:
 
 @dataclass(frozen=True)
 class CallPython:
-    """Calls a Python function with the addresses of ``count`` operands. Its exception stays set."""
+    """Calls a Python function with the addresses of ``count`` operands. Its exception stays set.
+
+    If it ``is_conditional``, the call is made only where the first operand is true.
+    """
 
     count: int
+    is_conditional: bool = False
 
     def emit(self, f: Function) -> None:
         """Write the function."""
+        if self.is_conditional:
+            f.leave_if(operand(f, 0).load("i8").equals(0), f.constant(0, "i32"))
         lock = f.python("PyGILState_Ensure", "i32")
         addresses = f.python("PyTuple_New", "ptr", f.constant(self.count))
         for index in range(self.count):

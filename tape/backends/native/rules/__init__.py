@@ -6,6 +6,7 @@ import numpy as np
 
 from tape.backends.native.lowering import InterleavedNode, Lowering, Unsupported, is_emitted
 from tape.backends.native.rules import (
+    decompositions,
     elementwise,
     fourier,
     gufuncs,
@@ -26,7 +27,7 @@ _EMITTED_DTYPES: dict[str, Rule] = {
     **elementwise.RULES,
     **reductions.RULES,
     **linalg.RULES,
-    **gufuncs.RULES,
+    **decompositions.RULES,
     **fourier.RULES,
     "concatenate": shapes.join,
     "stack": shapes.join,

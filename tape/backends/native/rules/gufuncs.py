@@ -1,16 +1,17 @@
-"""Decompositions and very large matrices go to BLAS and LAPACK, through the inner loops of NumPy's gufuncs."""
+"""What has no generated kernel goes to LAPACK, through the inner loops of NumPy's gufuncs."""
 
 from collections.abc import Sequence
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 from numpy.linalg import _umath_linalg
 
 from tape.backends.native.emit.control import CallLoop
 from tape.backends.native.lowering import Lowering, Unsupported, native
+from tape.backends.native.nests import count_tasks
 from tape.backends.native.numpy_loops import find_loop
 from tape.backends.native.rules.host import fail_if_any
-from tape.backends.native.steps import Call, apply, cast, compare, literal, load, position
+from tape.backends.native.steps import Call, cast, compare, load
 from tape.backends.native.views import DType, Shape, View, allocate
 from tape.graph import Node, Value
 
@@ -23,6 +24,7 @@ GUFUNCS: dict[str, str | dict[object, str]] = {
 }
 """The gufunc of each op, or of each value of the op's one attribute."""
 DOUBLE, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
+_MAX_SHARED_ORDER = 32  # Threads share a stack of smaller matrices. For larger ones, LAPACK has its own.
 
 
 def call_gufunc(
@@ -54,14 +56,16 @@ def call_gufunc(
         flat.append(merged)
     strides = [[stride * view.buffer.dtype.itemsize for stride in view.strides] for view in flat]
     ordered = [each[0] for each in strides] + [stride for each in strides for stride in each[1:]]
-    routine = CallLoop(loop, (prod(batch), *core), tuple(ordered))
-    work = 1000 + reads[0].size * max(core)
+    work, count = 1000 * prod(batch) + reads[0].size * max(core), prod(batch)
+    tasks = gcd(count_tasks(work), count) if max(core) <= _MAX_SHARED_ORDER else 1
+    shares = tuple(each[0] * (count // tasks) for each in strides)
+    routine = CallLoop(loop, (count // tasks, *core), tuple(ordered), shares)
     written = flat[len(reads) :] + flat[:overwrites]
-    lowering.steps.append(Call(routine, flat[: len(reads)], written, work, can_fail=True))
+    lowering.steps.append(Call(routine, flat[: len(reads)], written, work, tasks, can_fail=True))
     reads[0].buffer.version += overwrites
 
 
-def _in_double(lowering: Lowering, value: Value, shape: Shape) -> View:
+def in_double(lowering: Lowering, value: Value, shape: Shape) -> View:
     """A copy for LAPACK. As in ``np.linalg``, every dtype is computed in float64."""
     return lowering.store(cast(lowering.read(value, shape), DOUBLE), shape, range(len(shape)))
 
@@ -82,7 +86,7 @@ def by_lapack(lowering: Lowering, node: Node) -> None:
     ranks = [2 + (value in interleaved) for value in node.inputs]
     batch = np.broadcast_shapes(*(value.shape[:-rank] for value, rank in zip(node.inputs, ranks)))
     views = [
-        _in_double(lowering, value, batch + value.shape[-rank:]) for value, rank in zip(node.inputs, ranks)
+        in_double(lowering, value, batch + value.shape[-rank:]) for value, rank in zip(node.inputs, ranks)
     ]
     views += [allocate(value.shape, DOUBLE) for value in node.outputs]
     parts = [view.pick(range(len(view.shape) - (value in interleaved))) for view, value in zip(views, values)]
@@ -101,23 +105,3 @@ def by_lapack(lowering: Lowering, node: Node) -> None:
         fail_if_any(lowering, compare("isnan", load(corners)), batch)
     for value, view in zip(node.outputs, views[len(ranks) :]):
         deliver(lowering, value, view)
-
-
-def _qr(lowering: Lowering, node: Node) -> None:
-    (a,), (q, r) = node.inputs, node.outputs
-    if 0 in a.shape:
-        raise Unsupported
-    batch, (rows, columns), axis = a.shape[:-2], a.shape[-2:], len(a.shape) - 2
-    core = [rows, columns, min(rows, columns)]
-    packed, scales = _in_double(lowering, a, a.shape), allocate((*batch, core[2]), DOUBLE)
-    call_gufunc(lowering, _umath_linalg.qr_r_raw, [packed], [scales], batch, core, overwrites=True)
-    basis = allocate(q.shape, DOUBLE)
-    gufunc = _umath_linalg.qr_reduced if q.shape[-1] == core[2] else _umath_linalg.qr_complete
-    call_gufunc(lowering, gufunc, [packed, scales], [basis], batch, core)
-    deliver(lowering, q, basis)
-    is_below = compare("greater", position(r.shape, axis), position(r.shape, axis + 1))
-    upper = apply("where", is_below, literal(0, DOUBLE), load(packed.narrow(axis, 0, r.shape[-2])))
-    lowering.define(r, cast(upper, native(r.dtype)))
-
-
-RULES = dict.fromkeys(("eigh", "eigvalsh", "svd", "svdvals"), by_lapack) | {"qr": _qr}

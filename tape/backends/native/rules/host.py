@@ -33,6 +33,7 @@ def _call_python(
     compute: Callable[[list[Array]], Sequence[Array]],
     reads: list[View],
     writes: list[View],
+    is_conditional: bool = False,
 ) -> None:
     windows, count = [_window(view) for view in reads + writes], len(reads)
     largest = max((view.size * view.buffer.dtype.itemsize for view in reads + writes), default=0)
@@ -47,7 +48,7 @@ def _call_python(
 
     work = _CALLBACK_CYCLES + sum(view.size for view in writes)
     lowering.steps.append(
-        Call(CallPython(len(windows)), reads, writes, work, can_fail=True, objects=[callback])
+        Call(CallPython(len(windows), is_conditional), reads, writes, work, can_fail=True, objects=[callback])
     )
 
 
@@ -66,6 +67,14 @@ def run_on_host(lowering: Lowering, node: Node) -> None:
     lowering.host_ops.append(node.op_type)
     for value, view in zip(node.outputs, results):
         lowering.bind(value, view)
+
+
+def redo_on_host(lowering: Lowering, node: Node, doubt: View, results: list[View]) -> None:
+    """If ``doubt`` is true, replace the native results of a node with those of its own kernel."""
+    reads = [doubt, *map(lowering.view, node.inputs)]
+    _call_python(lowering, lambda arrays: run_kernel(node, arrays[1:]), reads, results, is_conditional=True)
+    for view in results:
+        view.buffer.version += 1
 
 
 def copy_into(lowering: Lowering, target: View, value: Value) -> None:

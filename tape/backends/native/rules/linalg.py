@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tape.backends.native import blocked
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
-from tape.backends.native.matrices import factor_call, substitution_call
 from tape.backends.native.rules.gufuncs import DOUBLE, GUFUNCS, by_lapack, deliver
 from tape.backends.native.rules.host import fail_if_any
 from tape.backends.native.rules.matmul import with_contiguous_rows
@@ -15,8 +15,6 @@ from tape.backends.native.rules.reductions import reduced
 from tape.backends.native.steps import INDEX, Expr, apply, cast, compare, literal, load, position
 from tape.backends.native.views import Shape, View, allocate
 from tape.graph import Node, Value
-
-_MAX_ORDER = 768  # Beyond this, LAPACK's threads win.
 
 
 class _Factors(NamedTuple):
@@ -31,15 +29,11 @@ def _diagonal(view: View) -> View:
 
 def _factor(lowering: Lowering, formula: Expr, shape: Shape, pivots: bool) -> _Factors:
     *batch, order, _ = shape
-    lanes, axis = MACHINE.lanes(DOUBLE), len(batch)
-    length = -(-order // lanes) * lanes
-    length += lanes * (length % 64 == 0)  # Or else a column's elements would compete for a few cache sets.
-    padded = allocate((*batch, order, length), DOUBLE)
+    padded, axis = blocked.padded(shape, DOUBLE, MACHINE.lanes(DOUBLE)), len(batch)
     matrix, record = padded.narrow(axis + 1, 0, order), allocate((*batch, order + 1), INDEX)
-    lowering.assign(padded.narrow(axis + 1, order, length - order), literal(0, DOUBLE))
+    lowering.assign(padded.narrow(axis + 1, order, padded.shape[-1] - order), literal(0, DOUBLE))
     lowering.assign(matrix, cast(formula, DOUBLE))
-    lowering.steps.append(factor_call(padded, record, pivots))
-    padded.buffer.version += 1
+    lowering.steps += blocked.factor(padded, record, pivots)
     return _Factors(matrix, record.narrow(axis, 0, order), record.narrow(axis, order, 1).pick(range(axis)))
 
 
@@ -69,41 +63,58 @@ def _lu(lowering: Lowering, a: Value, must_be_regular: bool) -> tuple[_Factors, 
 
 
 def _substitute(lowering: Lowering, a: View, b: View, lower: bool, is_unit: bool = False) -> View:
-    x, axis = allocate(b.shape, b.buffer.dtype), len(b.shape) - 2
-    operands, order = [a.broadcast(b.shape[:-1] + a.shape[-1:]), b, x], b.shape[-2]
-    if not lower:  # Read backwards, an upper triangle is a lower one.
-        operands = [view.narrow(axis, order - 1, order, -1) for view in operands]
-        operands[0] = operands[0].narrow(axis + 1, order - 1, order, -1)
-    lowering.steps.append(substitution_call(*operands, is_unit=is_unit))
+    """Solve for one triangle of ``a``. If that ``is_blocked``, it spoils ``b``."""
+    x, a = allocate(b.shape, b.buffer.dtype), a.broadcast(b.shape[:-1] + a.shape[-1:])
+    lowering.steps += blocked.substitute(a, b, x, lower=lower, is_unit=is_unit)
     return x
 
 
-def _solution(lowering: Lowering, shape: Shape, a: Value, b: Value | None = None) -> View:
-    """The ``x`` of ``a @ x == b``, where ``b`` is by default the identity."""
-    axis = len(shape) - 2
+def _rows(view: View, order: View) -> tuple[View, Expr]:
+    """The first row in place of every row, and the offsets from there of the rows that ``order`` lists."""
+    axis, rows = len(view.shape) - 2, load(order.insert(len(order.shape)).broadcast(view.shape))
+    first = view.narrow(axis, 0, 1).broadcast(view.shape)
+    return first, apply("multiply", rows, literal(view.strides[axis], INDEX))
+
+
+def _put_back(lowering: Lowering, x: View, order: View) -> View:
+    """Undo a factorisation's swaps of rows."""
+    result = allocate(x.shape, DOUBLE)
+    first, offsets = _rows(result, order)
+    lowering.assign(first, load(x), scatter=offsets)
+    return result
+
+
+def _inverse(lowering: Lowering, a: Value) -> View:
+    """By way of the transposed factors, for which the swaps come last and the identity's zeros save work."""
+    (factors, is_flipped), shape, axis = _lu(lowering, a, must_be_regular=True), a.shape, len(a.shape) - 2
+    matrix, given = (
+        factors.matrix.flip(),
+        cast(compare("equal", position(shape, axis), position(shape, axis + 1)), DOUBLE),
+    )
+    identity, x = (lowering.store(start, shape, range(len(shape))) for start in (given, literal(0, DOUBLE)))
+    lowering.steps += blocked.substitute_triangle(matrix, identity, x, is_unit=False)
+    x.buffer.version += 1
+    x = _put_back(lowering, _substitute(lowering, matrix, x, lower=False, is_unit=True), factors.rows)
+    return x if is_flipped else x.flip()
+
+
+def _solution(lowering: Lowering, shape: Shape, a: Value, b: Value) -> View:
+    """The ``x`` of ``a @ x == b``."""
     factors, is_flipped = _lu(lowering, a, must_be_regular=True)
-    rows = load(factors.rows.insert(len(factors.rows.shape)).broadcast(shape))
-
-    def permuted(view: View) -> tuple[View, Expr]:
-        first = view.narrow(axis, 0, 1).broadcast(shape)
-        return first, apply("multiply", rows, literal(view.strides[axis], INDEX))
-
-    if b is None:
-        given = compare("equal", position(shape, axis) if is_flipped else rows, position(shape, axis + 1))
-    elif is_flipped:
+    if is_flipped:
         given = lowering.read(b, shape)
     else:
-        first, offsets = permuted(lowering.view(b).broadcast(shape))
+        first, offsets = _rows(lowering.view(b).broadcast(shape), factors.rows)
         given = Expr("gather", first.buffer.dtype, (offsets,), first)
     x = lowering.store(cast(given, DOUBLE), shape, range(len(shape)))
     matrix = factors.matrix.flip() if is_flipped else factors.matrix
     x = _substitute(lowering, matrix, x, lower=True, is_unit=not is_flipped)
     x = _substitute(lowering, matrix, x, lower=False, is_unit=is_flipped)
-    if is_flipped:
-        unordered, x = x, allocate(shape, DOUBLE)
-        first, offsets = permuted(x)
-        lowering.assign(first, load(unordered), scatter=offsets)
-    return x
+    return _put_back(lowering, x, factors.rows) if is_flipped else x
+
+
+def _inv(lowering: Lowering, node: Node) -> None:
+    deliver(lowering, node.outputs[0], _inverse(lowering, node.inputs[0]))
 
 
 def _solve(lowering: Lowering, node: Node) -> None:
@@ -136,14 +147,14 @@ def _determinant(lowering: Lowering, node: Node) -> None:
 def _cofactor(lowering: Lowering, node: Node) -> None:
     """The gradient of ``det``, from the inverse. Where that will not do, the call is left to the Python."""
     (a, *directions), (result,) = node.inputs, node.outputs
-    if directions or not _has_kernels(a):
+    if directions or not MACHINE.has_fma:
         raise Unsupported
     batch = a.shape[:-2]
     det = lowering.store(_determinants(lowering, a)[2], batch)
     is_normal = compare("greater", apply("absolute", load(det)), literal(np.finfo(DOUBLE).tiny, DOUBLE))
     is_sound = compare("logical_and", is_normal, compare("isfinite", load(det)))
     fail_if_any(lowering, compare("logical_not", is_sound), batch)
-    inverse = _solution(lowering, a.shape, a)
+    inverse = _inverse(lowering, a)
     scaled = apply("multiply", load(inverse.flip()), load(det.insert(len(batch), a.shape[-2:])))
     lowering.define(result, cast(scaled, native(result.dtype)))
 
@@ -166,22 +177,20 @@ def _solve_triangular(lowering: Lowering, node: Node) -> None:
         raise Unsupported
     a, b = map(lowering.view, node.inputs)
     fail_if_any(lowering, compare("logical_not", load(_diagonal(a))), a.shape[:-1])
+    if blocked.is_blocked(b):
+        b = lowering.store(load(b.broadcast(result.shape)), result.shape, range(len(result.shape)))
     b = with_contiguous_rows(lowering, b).broadcast(result.shape)
     lowering.bind(result, _substitute(lowering, a, b, node.attrs["lower"]))
 
 
-_RULES = {"solve": _solve, "inv": _solve, "det": _determinant, "slogdet": _determinant, "cholesky": _cholesky}
+_RULES = {"solve": _solve, "inv": _inv, "det": _determinant, "slogdet": _determinant, "cholesky": _cholesky}
 _RULES |= {"solve_triangular": _solve_triangular, "cofactor": _cofactor}
-
-
-def _has_kernels(a: Value) -> bool:
-    return a.shape[-1] <= _MAX_ORDER and MACHINE.has_fma
 
 
 def _linalg(lowering: Lowering, node: Node) -> None:
     if set(node.attrs) - {"lower"} or any(len(v.shape) < 2 or not prod(v.shape) for v in node.inputs):
         raise Unsupported
-    if node.op_type in GUFUNCS and not _has_kernels(node.inputs[0]):
+    if node.op_type in GUFUNCS and not MACHINE.has_fma:
         by_lapack(lowering, node)
     else:
         _RULES[node.op_type](lowering, node)

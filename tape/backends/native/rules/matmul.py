@@ -1,21 +1,23 @@
-"""Matrix products: a fused sum of products, a register-tiled kernel, or BLAS, by size."""
+"""Matrix products: a fused sum of products or a register-tiled kernel, by size."""
 
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
+from tape.backends.native import blocked
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.matrices import MAX_DEPTH, is_packed
-from tape.backends.native.rules.gufuncs import DOUBLE, call_gufunc
+from tape.backends.native.rules.gufuncs import DOUBLE
 from tape.backends.native.rules.host import fail_if_any
 from tape.backends.native.rules.reductions import reduce_to
-from tape.backends.native.steps import Product, apply, cast, compare, literal, load
+from tape.backends.native.steps import Product, apply, cast, compare, literal, load, position
 from tape.backends.native.views import Buffer, DType, Shape, View, allocate, axis_order
 from tape.graph import Node, Value
 
 _MAX_FUSED_PRODUCTS = 128
+_SYMMETRIC_FROM = 384
 
 
 def matmul(lowering: Lowering, node: Node) -> None:
@@ -38,7 +40,10 @@ def matmul(lowering: Lowering, node: Node) -> None:
         reduce_to(lowering, result, products, shape, [len(batch) + 1], "add")
     else:
         x, y = _operand(lowering, a, dtype, batch), _operand(lowering, b, dtype, batch)
-        lowering.bind(result, _product(lowering, x, y, result in lowering.outputs))
+        if x == y.flip() and min(rows, 4 * depth) >= _SYMMETRIC_FROM:
+            lowering.bind(result, _symmetric(lowering, x))
+        else:
+            lowering.bind(result, _product(lowering, x, y, result in lowering.outputs))
 
 
 def convolve(lowering: Lowering, node: Node) -> None:
@@ -80,11 +85,24 @@ def _cycles(a: View, b: View) -> float:
     return a.size * max(-(-b.shape[-1] // lanes), 1.5) / 2 + transposing / lanes * 4
 
 
+def _packable(lowering: Lowering, b: View) -> View:
+    return b if b.strides[-2] == 1 else with_contiguous_rows(lowering, b)
+
+
+def _symmetric(lowering: Lowering, a: View) -> View:
+    """``a @ a.T``, of which one triangle is computed."""
+    shape, axis = (*a.shape[:-1], a.shape[-2]), len(a.shape) - 2
+    upper = allocate(shape, a.buffer.dtype)
+    lowering.steps += blocked.multiply_upper(a, _packable(lowering, a.flip()), upper)
+    is_below = compare("greater", position(shape, axis), position(shape, axis + 1))
+    return lowering.store(apply("where", is_below, load(upper.flip()), load(upper)), shape, range(len(shape)))
+
+
 def _product(lowering: Lowering, a: View, b: View, c_order: bool) -> View:
     shape, dtype = (*a.shape[:-1], b.shape[-1]), a.buffer.dtype
     if a.shape[-1] > MAX_DEPTH and min(shape[-2:]) > 256:
         c = allocate(shape, dtype)
-        call_gufunc(lowering, np.matmul, [a, b], [c], shape[:-2], [*a.shape[-2:], shape[-1]])
+        lowering.steps += blocked.multiply(a, _packable(lowering, b), c, subtracts=False)
         return c
     # The flipped product leaves its result transposed, which helps its readers if its rows are short.
     suits = not c_order and axis_order(shape, [])[-1] == len(shape) - 2

@@ -1,0 +1,98 @@
+"""QR by generated kernels, and the decompositions that LAPACK has to finish."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+from numpy.linalg import _umath_linalg
+
+from tape.backends.native import blocked
+from tape.backends.native.lowering import Lowering, Unsupported, native
+from tape.backends.native.machine import MACHINE
+from tape.backends.native.rules.gufuncs import DOUBLE, by_lapack, call_gufunc, deliver, in_double
+from tape.backends.native.rules.host import redo_on_host
+from tape.backends.native.rules.matmul import matmul
+from tape.backends.native.steps import BOOL, apply, cast, compare, literal, load, position
+from tape.backends.native.views import View, allocate
+from tape.graph import Node, Value
+
+_ALL = slice(None)
+_FROM_SIZE = 1024  # Elements. For fewer, the kernels would not repay their compiling.
+
+
+def _by_kernels(lowering: Lowering, node: Node) -> tuple[View, View]:
+    (a,), (q, r) = node.inputs, node.outputs
+    columns, axis, width = a.shape[-1], len(a.shape) - 2, blocked.panel_width(a.shape[-1])
+    w, basis = (blocked.padded(shape, DOUBLE, width) for shape in (a.shape, q.shape))
+    lowering.assign(blocked.part(w, _ALL, slice(columns, None)), literal(0, DOUBLE))
+    lowering.assign(blocked.part(w, _ALL, slice(columns)), cast(load(lowering.view(a)), DOUBLE))
+    lowering.assign(basis, cast(compare("equal", *(position(basis.shape, axis + k) for k in (0, 1))), DOUBLE))
+    doubt = lowering.store(literal(False, BOOL), ())
+    lowering.steps += blocked.householder(w, basis, doubt, columns)
+    results = (
+        blocked.part(basis, _ALL, slice(q.shape[-1])),
+        blocked.part(w, slice(r.shape[-2]), slice(columns)),
+    )
+    redo_on_host(lowering, node, doubt, list(results))
+    return results
+
+
+def _by_gufuncs(lowering: Lowering, node: Node) -> tuple[View, View]:
+    (a,), (q, r) = node.inputs, node.outputs
+    batch, core = a.shape[:-2], [*a.shape[-2:], min(a.shape[-2:])]
+    packed, scales = in_double(lowering, a, a.shape), allocate((*batch, core[2]), DOUBLE)
+    call_gufunc(lowering, _umath_linalg.qr_r_raw, [packed], [scales], batch, core, overwrites=True)
+    basis = allocate(q.shape, DOUBLE)
+    gufunc = _umath_linalg.qr_reduced if q.shape[-1] == core[2] else _umath_linalg.qr_complete
+    call_gufunc(lowering, gufunc, [packed, scales], [basis], batch, core)
+    return basis, blocked.part(packed, slice(r.shape[-2]))
+
+
+def _has_kernels(a: Value) -> bool:
+    return MACHINE.has_fma and prod(a.shape) >= _FROM_SIZE
+
+
+def _qr(lowering: Lowering, node: Node) -> None:
+    (a,), (q, r) = node.inputs, node.outputs
+    if 0 in a.shape:
+        raise Unsupported
+    basis, packed = (_by_kernels if _has_kernels(a) else _by_gufuncs)(lowering, node)
+    deliver(lowering, q, basis)
+    is_below = compare("greater", position(r.shape, len(r.shape) - 2), position(r.shape, len(r.shape) - 1))
+    lowering.define(r, cast(apply("where", is_below, literal(0, DOUBLE), load(packed)), native(r.dtype)))
+
+
+def _svd(lowering: Lowering, node: Node) -> None:
+    """An oblong matrix is first made square by QR. LAPACK does so from the same ratio on, so the signs agree."""
+    (a,), results = node.inputs, list(node.outputs)
+    batch, (short, long), is_wide = a.shape[:-2], sorted(a.shape[-2:]), a.shape[-2] < a.shape[-1]
+    if long <= short * 11 // 6 or node.attrs.get("full_matrices", True) or not _has_kernels(a):
+        by_lapack(lowering, node)
+        return
+
+    def new(*shape: int) -> Value:
+        return Value((*batch, *shape), DOUBLE)
+
+    def turned(value: Value) -> Value:
+        view = lowering.view(value).flip() if is_wide else lowering.view(value)
+        result = Value(view.shape, value.dtype)
+        lowering.bind(result, view)
+        return result
+
+    tall, q, r, vectors, side = (
+        new(long, short),
+        new(long, short),
+        new(short, short),
+        new(short, short),
+        2 * is_wide,
+    )
+    lowering.define(tall, cast(load(lowering.view(turned(a))), DOUBLE))
+    _qr(lowering, Node("qr", np.linalg.qr, (tall,), (q, r)))
+    results[side] = vectors
+    by_lapack(lowering, replace(node, inputs=(turned(r),), outputs=tuple(results)))
+    whole = Value(node.outputs[side].shape, DOUBLE)
+    matmul(lowering, Node("matmul", np.matmul, (vectors, turned(q)) if is_wide else (q, vectors), (whole,)))
+    deliver(lowering, node.outputs[side], lowering.peek(whole))
+
+
+RULES = dict.fromkeys(("eigh", "eigvalsh", "svdvals"), by_lapack) | {"qr": _qr, "svd": _svd}
