@@ -22,7 +22,7 @@ _BUSY, _ROW, _BASES = 0, _LINE, _LINE + 1  # The first words of the shared state
 _STATE, _LOCK, _NEXT = 0, 1, _LINE  # The words of each thread's record.
 _RECORD = 2 * _LINE
 _IDLE, _OFFERED, _WORKING, _ASLEEP = range(4)
-_SPINS_BEFORE_SLEEP = 10_000
+_SPINS_BEFORE_YIELD, _SPINS_BEFORE_SLEEP = 256, 10_000
 
 
 def _exchange(place: Register, operation: str, value: int) -> Register:
@@ -43,9 +43,15 @@ def _publish(place: Register, value: int) -> None:
     place.f.write(f"store atomic i64 {value}, {place} release, align 8")
 
 
-def _pause(f: Function) -> None:
+def _pause(spins: list[Register]) -> None:
+    """Count one turn of a waiting loop. Now and then, offer the core to others, such as BLAS's threads."""
+    f = spins[0].f
+    spins[0] += 1
     if MACHINE.is_x86:
         f.call("llvm.x86.sse2.pause", "void", [])
+    if hasattr(os, "sched_yield"):
+        with f.when((spins[0] % _SPINS_BEFORE_YIELD).equals(0)):
+            f.python("sched_yield", "i32")
 
 
 class _Pool:
@@ -100,8 +106,9 @@ class _Pool:
                 f.python("PyThread_release_lock", "void", self._word(f, _LOCK, thread).load("ptr"))
         self._take_tasks(f, f.constant(0), row, bases)
         with f.loop(1, self.count) as thread:
-            state = self._word(f, _STATE, thread)
-            with f.when(~_replace(state, _OFFERED, _IDLE)), f.repeat([]) as again:
+            state, spins = self._word(f, _STATE, thread), [f.constant(0)]
+            with f.when(~_replace(state, _OFFERED, _IDLE)), f.repeat(spins) as again:
+                _pause(spins)
                 again.append(_observe(state).equals(_WORKING))
         _publish(self._word(f, _BUSY), 0)
         f.leave(f.constant(0, "i32"))
@@ -114,8 +121,7 @@ class _Pool:
         f.python("PyThread_acquire_lock", "i32", lock, f.constant(1, "i32"))
         spins = [f.constant(0)]
         with f.repeat(spins) as again:
-            _pause(f)
-            spins[0] += 1
+            _pause(spins)
             with f.when(_observe(state).equals(_OFFERED), spins):
                 with f.when(_replace(state, _OFFERED, _WORKING)):
                     self._take_tasks(

@@ -15,9 +15,10 @@ _NOISE, _RANGE = 1e-20, 1e200  # Both are for squares.
 class Reflect:
     """Clears ``width`` columns of float64 matrices below the diagonal, with LAPACK's choice of signs.
 
-    After the matrices, read and written, an operand receives a column ``v`` for each reflection ``I - v @ v.T``, or zeros where there is
-    none. The last is a byte, which is set if rounding could decide a sign or if squares leave their range.
-    After the share come the rows, the two padded lengths, the first column, and the number to clear.
+    The matrices are read and written. The next operand receives a column ``v`` for each reflection
+    ``I - v @ v.T``, or zeros where there is none. The last is a byte, which is set if rounding could decide a
+    sign or if squares leave their range. After the share come the rows, the two padded lengths, the first
+    column, and the number to clear.
     """
 
     width: int

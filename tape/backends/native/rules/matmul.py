@@ -3,8 +3,6 @@
 from dataclasses import replace
 from math import prod
 
-import numpy as np
-
 from tape.backends.native import blocked
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
