@@ -29,11 +29,18 @@ _NEVER_WARN = ("where", "getitem", "max", "min")
 _ANY_SIZE = range(sys.maxsize)  # most results are temporaries, whose memory must not stay with their op
 
 
+def _fixed(op: Op, operands: Sequence[Any]) -> tuple[Any, ...]:
+    """An exponent to write into the code, where it turns a power into products and a square root."""
+    y = operands[-1]
+    return (y,) if op.op_type == "power" and type(y) in (int, float) and abs(y) <= 8 and not y % 0.5 else ()
+
+
 def _compiled(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Kernel | None:
-    """One op, for operands like these. Python's scalars are inputs, since they may change."""
-    dtypes, graph = [_dtype(op, operands, position) for position in range(len(operands))], LaidOutGraph()
+    """One op, for operands like these. Most of Python's scalars are inputs, since they may change."""
+    fixed, graph = _fixed(op, operands), LaidOutGraph()
+    dtypes = [_dtype(op, operands, position) for position in range(len(operands) - len(fixed))]
     with local.context.only((graph,)), np.errstate(all="ignore"):
-        result = op(*map(graph.take, map(np.asarray, operands, dtypes)), **attrs)
+        result = op(*map(graph.take, map(np.asarray, operands, dtypes)), *fixed, **attrs)
         is_tuple = isinstance(result, tuple)
         for y in result if is_tuple else (result,):
             # Native code gives no warnings, so a result that may deserve one is left to NumPy.
@@ -74,7 +81,7 @@ def run_large(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
     if len(recorders) > 1 or (recorders and recorders[0].shortcut is None):
         return op.eager(*operands, **attrs)
     specs = [type(x) if type(x) in WEAK_TYPES else (x.shape, x.strides, x.dtype) for x in operands]
-    key = (op, freeze(attrs) if attrs else None, *specs)
+    key = (op, freeze(attrs) if attrs else None, _fixed(op, operands), *specs)
     signature = _signatures[key]
     if signature.sightings and signature.is_native and signature.kernel and np.geterr()["under"] == "ignore":
         result = signature.kernel(operands)

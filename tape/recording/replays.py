@@ -32,7 +32,11 @@ compilers: list[Callable[[], Translator]] = []
 
 _LARGE = 1 << 17  # elements, for one op to gain by native code
 _MATRIX_CALL = 512  # what LAPACK spends on each matrix of a stack, however small, in the same units
-_SLOW_LOOPS = {"f": ("expm1", "log1p"), "d": ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")}
+_SLOW_IN_SINGLE = {
+    "expm1", "log1p", "exp2", "log2", "log10", "power", "cbrt", "remainder", "tan", "sinh", "cosh",
+    "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh",
+}  # fmt: skip
+_SLOW_LOOPS = {"f": _SLOW_IN_SINGLE, "d": _SLOW_IN_SINGLE | {"exp", "log", "tanh", "sin", "cos"}}
 _SIGHTINGS = 3  # before a pass is written out, which costs as much as some twenty passes
 _WORK = 50_000  # before it is compiled. An entry is one unit, about a microsecond, and so are 4 KB of values
 _MOST_ENTRIES = 100_000  # in all the passes that are remembered
@@ -105,7 +109,8 @@ def _cost(op_type: str, char: str) -> int:
     """The time that NumPy takes over an element, in additions. Only with AVX-512 are all these loops fast."""
     if op_type not in _SLOW_LOOPS.get(char, ()):
         return 1
-    target = opt_func_info(f"^{op_type}$").get(op_type, {}).get(2 * char, {}).get("current", "")
+    signature = char * getattr(np, op_type).nargs
+    target = opt_func_info(f"^{op_type}$").get(op_type, {}).get(signature, {}).get("current", "")
     return 1 if target.startswith(("X86_V4", "AVX512")) else 16
 
 

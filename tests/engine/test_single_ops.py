@@ -64,6 +64,13 @@ def test_scalars_may_change_and_stay_weak():
     assert "multiply" in native()
 
 
+def test_exponents_may_change():
+    x = abs(values(3, 4)).astype(np.float32)
+    for y in (3, 0.5, 0.3, -1.5, 2.0, 0.7, 0, 9):
+        assert_same(warmed(pow, x, y)(x, y), x**y, rtol=1e-6)
+    assert "power" in native()
+
+
 def test_a_result_has_numpys_layout_and_its_own_memory():
     x = values(3, 4)
     f = warmed(lambda x: x.T * 2, x)

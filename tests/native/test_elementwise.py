@@ -11,6 +11,8 @@ from tests.native.graphs import Builder, assert_close, compile_graph
 UFUNCS = sorted({f for f in vars(np).values() if isinstance(f, np.ufunc) and not f.signature}, key=str)
 DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8"]
 SERIES = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "tanh_slope", scipy.special.expit]
+SERIES += ["tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"]
+SERIES += ["exp2", "log2", "log10", "cbrt"]
 needs_fma = pytest.mark.skipif(not MACHINE.has_fma, reason="SciPy's own loops run instead")
 
 
@@ -48,15 +50,43 @@ def test_series_are_accurate(op, dtype):
     sizes = np.concatenate(
         [10 ** rng.uniform(-30, 12, 20_000), rng.uniform(0, 40, 20_000), np.arange(999) * np.pi / 2]
     )
+    sizes = np.concatenate([sizes, 1 + np.outer([-1, 1], 10 ** rng.uniform(-16, 0, 5000)).ravel()])
     x = np.concatenate([sizes, -sizes, edge_values(dtype)]).astype(dtype)
     scalars = [b(op, b.input(value)) for value in edge_values(dtype)]
     b.check(b(op, b.input(x)), *scalars, ulps=5)
 
 
-@pytest.mark.parametrize("op", ["expm1", "log1p", "tanh", "sin", "sqrt", "negative"])
-def test_signed_zeros_survive(op):
-    b, zeros = Builder(), np.array([0.0, -0.0])
-    b.check(b("signbit", b(op, b.input(zeros))))
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("op", "ulps"), [("power", 2), ("arctan2", 4), ("remainder", 0)])
+def test_series_of_two_arguments_are_accurate(op, ulps, dtype):
+    rng, b = np.random.default_rng(0), Builder()
+    sizes = np.concatenate([10 ** rng.uniform(-35, 35, 100), rng.uniform(0, 4, 200), np.arange(60) / 10])
+    sizes = np.concatenate([sizes, 1 + rng.normal(size=50) / 1e3, np.arange(20) ** 3])
+    x = np.concatenate([sizes, -sizes, edge_values(dtype)]).astype(dtype)
+    b.check(b(op, b.input(x), b.input(x[:, None])), ulps=ulps)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_results_that_a_float_can_hold_are_exact(dtype):
+    b, bits = Builder(), np.finfo(dtype).nmant + 1
+    powers = [(x, y, x**y) for x in range(-300, 300) for y in range(bits) if abs(x) ** y < 2**bits]
+    x, y, whole = np.array(powers, dtype).T
+    roots, tens, twos = np.arange(-250, 250), np.arange(11 if dtype == "f4" else 23), np.arange(-149, 128)
+    cases = [("power", whole, x, y), ("power", abs(roots), roots**2, np.full(500, 0.5))]
+    cases += [("cbrt", roots, roots**3), ("log10", tens, [float(10**n) for n in tens.tolist()])]
+    cases += [("log2", twos, np.ldexp(1.0, twos)), ("exp2", np.ldexp(1.0, twos), twos)]
+    outputs = [b(op, *(b.input(np.array(arg, dtype)) for arg in args)) for op, _, *args in cases]
+    b.samples.update((output, case[1].astype(dtype)) for output, case in zip(outputs, cases))
+    b.check(*outputs)
+
+
+def test_signs_of_zeros_and_infinities_survive():
+    b, values = Builder(), np.array([0.0, -0.0, 1, -1, 3, -3, np.inf, -np.inf])
+    x, y = b.input(values), b.input(values[:, None])
+    results = [b(op, x) for op in (*SERIES, "sqrt", "negative")]
+    results += [b(op, x, y) for op in ("power", "arctan2", "remainder")]
+    results += [b("power", x, exponent) for exponent in (-1.5, -0.5, 1.5, 2.5)]
+    b.check(*(b("signbit", b("where", b("isnan", z), 1.0, z)) for z in results))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -98,7 +128,7 @@ def test_casts():
     b.check(*outputs)
 
 
-@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 5, 8, 9, -1, -2, -3, 0.5, 1.5])
+@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 5, 8, 9, -1, -2, -3, 0.5, 1.5, -0.5, -1.5, 2.5, 0.7])
 def test_constant_powers(exponent):
     b = Builder()
     b.check(

@@ -65,9 +65,12 @@ class Expr:
 
 _COSTS = {"load": 0, "literal": 0, "position": 0, "divide": 8, "sqrt": 14, "gather": 6, "ufunc": 60}
 _COSTS |= dict.fromkeys(("exp", "expm1", "hypot", "floor_divide", "remainder"), 24)
-_COSTS |= dict.fromkeys(("log", "log1p", "tanh", "tanh_slope", "expit", "sin", "cos"), 36)
-_COSTS |= dict.fromkeys(("logaddexp", "erf", "erfc", "ndtr"), 64)
-_COSTS |= {"gammaln": 110, "psi": 110}
+_COSTS |= dict.fromkeys(
+    ("log", "log1p", "tanh", "tanh_slope", "expit", "sin", "cos", "sinh", "cosh", "exp2"), 36
+)
+_COSTS |= dict.fromkeys(("arctan", "arctan2", "arcsin", "arccos", "arctanh", "log2", "log10"), 48)
+_COSTS |= dict.fromkeys(("logaddexp", "erf", "erfc", "ndtr", "tan", "arcsinh", "arccosh"), 64)
+_COSTS |= dict.fromkeys(("gammaln", "psi", "power", "cbrt"), 110)
 
 
 def op_cost(op: str) -> int:

@@ -13,15 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends.native.emit import functions, special
+from tape.backends.native.emit import angles, functions, powers, special
 from tape.backends.native.emit.control import call_inner_loop
 from tape.backends.native.emit.ir import Register
 from tape.backends.native.emit.memory import Lanes, element_type, stored_type
+from tape.backends.native.emit.series import FORMATS, LN2, fma
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.numpy_loops import InnerLoop, find_loop
 from tape.backends.native.views import DType
 
 Formula = Callable[..., Register]
+PartialFormula = Callable[..., tuple[Register, Register]]
+"""Gives a result, and the lanes in which that is not to be used."""
 
 
 def _comparison(on_floats: str, on_integers: str) -> Formula:
@@ -72,6 +75,33 @@ def _divmod(a: Register, b: Register) -> tuple[Register, Register]:
     return traps.select(a * b, overshot.select(quotient - 1, quotient)), overshot.select(rest + b, rest)
 
 
+def _remainder(a: Register, b: Register) -> tuple[Register, Register]:
+    """NumPy's, bit for bit. A quotient that was rounded up leaves a rest of the wrong sign."""
+    quotient = (a / b).intrinsic("floor")
+    rest = fma(-quotient, b, a)
+    rest = (b < 0).select(rest > 0, rest < 0).select(rest + b, rest)
+    is_usual = (abs(quotient) < FORMATS[a.element].rounder / 4) & (abs(b) < inf)
+    return rest.intrinsic("copysign", b), ~is_usual
+
+
+def _gamma(formula: Formula, x: Register) -> tuple[Register, Register]:
+    return formula(x), ~((x > 1e-30) & (x < 1e30) | x.equals(0))
+
+
+def _completed(name: str, formula: PartialFormula, *args: Register) -> Register:
+    """A formula's result, with the lanes that it does not cover taken from the ufunc's own loop."""
+    f, lanes, dtype = args[0].f, args[0].lanes, np.dtype(f"f{args[0].bits // 8}")
+    if lanes == 1 and name in ("sin", "cos"):
+        return args[0].intrinsic(name)
+    usual, is_outside = formula(*args)
+    result = [usual]
+    with f.when(f.call(f"llvm.vector.reduce.or.{is_outside.suffix}", "i1", [is_outside]), result):
+        loop = find_loop(_ufunc_named(name), (dtype,) * (len(args) + 1))
+        assert loop
+        result[0] = is_outside.select(call_ufunc(loop, args, 0, Lanes(lanes, lanes)), usual)
+    return result[0]
+
+
 def _ordering(sign: str) -> dict[str, Formula]:
     names = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
     return {name: _comparison(f"o{test}", f"{sign}{test}") for name, test in names.items()}
@@ -114,11 +144,23 @@ _SERIES: dict[str, Formula] = {
     "erf": special.erf,
     "erfc": special.erfc,
     "ndtr": special.ndtr,
-    "gammaln": lambda a: _gamma("gammaln", special.gammaln, a),
-    "psi": lambda a: _gamma("psi", special.digamma, a),
-    "sin": lambda a: _sine("sin", a),
-    "cos": lambda a: _sine("cos", a),
+    "log2": partial(powers.logarithm, LN2),
+    "log10": partial(powers.logarithm, powers.LN10),
+    "cbrt": powers.cbrt,
+    **{name: getattr(angles, name) for name in ("arctan", "arcsin", "arccos", "arctanh")},
 }
+_PARTIAL_SERIES: dict[str, PartialFormula] = {
+    "gammaln": partial(_gamma, special.gammaln),
+    "psi": partial(_gamma, special.digamma),
+    "sin": partial(functions.sine, quarter_turns=0),
+    "cos": partial(functions.sine, quarter_turns=1),
+    "tan": functions.tan,
+    "exp2": powers.exp2,
+    "power": powers.power,
+    "remainder": _remainder,
+    **{name: getattr(angles, name) for name in ("arctan2", "sinh", "cosh", "arcsinh", "arccosh")},
+}
+_SERIES |= {name: partial(_completed, name, formula) for name, formula in _PARTIAL_SERIES.items()}
 _BOOLEANS: dict[str, Formula] = {
     "add": operator.or_,
     "maximum": operator.or_,
@@ -175,7 +217,8 @@ def is_inlined(ufunc: np.ufunc, dtype: DType) -> bool:
     name = ufunc.__name__
     if name not in _FORMULAS[dtype.kind] or _ufunc_named(name) is not ufunc:
         return False
-    return name not in _SERIES or (MACHINE.has_fma and bool(find_loop(ufunc, (dtype,) * ufunc.nargs)))
+    is_series = dtype.kind == "f" and name in _SERIES
+    return not is_series or (MACHINE.has_fma and bool(find_loop(ufunc, (dtype,) * ufunc.nargs)))
 
 
 def compute(name: str, dtype: DType, args: Sequence[Register]) -> Register:
@@ -239,23 +282,3 @@ def call_ufunc(loop: InnerLoop, args: Sequence[Register], output: int, lanes: La
     dtype = loop.dtypes[len(args) + output]
     result = places[len(args) + output].load(stored_type(dtype), lanes.width)
     return from_memory(f.assign(result.element, result.lanes, f"freeze {result}"), dtype)
-
-
-def _within(name: str, x: Register, is_outside: Register, usual: Register) -> Register:
-    """A formula's result, with the lanes that it does not cover taken from the ufunc's own loop."""
-    f, dtype, result = x.f, np.dtype(f"f{x.bits // 8}"), [usual]
-    with f.when(f.call(f"llvm.vector.reduce.or.{is_outside.suffix}", "i1", [is_outside]), result):
-        loop = find_loop(_ufunc_named(name), (dtype, dtype))
-        assert loop
-        result[0] = is_outside.select(call_ufunc(loop, [x], 0, Lanes(x.lanes, x.lanes)), usual)
-    return result[0]
-
-
-def _sine(name: str, x: Register) -> Register:
-    if x.lanes == 1:
-        return x.intrinsic(name)
-    return _within(name, x, abs(x) > functions.sine_limit(x), functions.sine(x, int(name == "cos")))
-
-
-def _gamma(name: str, formula: Formula, x: Register) -> Register:
-    return _within(name, x, ~((x > 1e-30) & (x < 1e30) | x.equals(0)), formula(x))

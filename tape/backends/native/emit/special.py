@@ -1,31 +1,19 @@
 """SciPy's commonest special functions as vector code. Their polynomials are fitted on first use."""
 
-from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 from math import factorial, log, pi, sqrt
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Polynomial, chebyshev
+from numpy.polynomial import Polynomial
 lazy from scipy.special import erfcx, zeta
 
-from tape.backends.native.emit.functions import FORMATS, at_most, exp, fma, natural_log, polynomial
+from tape.backends.native.emit.functions import at_most, exp, natural_log
 from tape.backends.native.emit.ir import Register
+from tape.backends.native.emit.series import FORMATS, fit, fma, polynomial
 
 _ERFC_CENTRE = 3.75
-
-
-def _fit(function: Callable[[Any], Any], terms: int) -> list[float]:
-    """The coefficients of Chebyshev's approximation between -1 and 1."""
-    count = 1000  # Far more nodes than terms, so that the rounding errors of the samples average out.
-    angles = np.pi * (np.arange(count) + 0.5) / count
-    samples = function(np.cos(angles))
-    weights = (
-        (np.cos(np.outer(np.arange(terms), angles)) * (samples - samples.mean())).sum(axis=1) * 2 / count
-    )
-    weights[0] = weights[0] / 2 + samples.mean()
-    return [float(weight) for weight in chebyshev.cheb2poly(weights)]
 
 
 @cache
@@ -36,7 +24,7 @@ def _erfc_series(terms: int) -> list[float]:
         z = _ERFC_CENTRE * (1 + q) / (1 - q)
         return (1 + 2 * z) * erfcx(z)
 
-    return _fit(smooth, terms)
+    return fit(smooth, terms)
 
 
 def _erfc(x: Register, square_scale: float) -> Register:
@@ -60,7 +48,7 @@ def erfc(x: Register) -> Register:
 
 def erf(x: Register) -> Register:
     """The error function."""
-    terms = range(FORMATS[x.element].exp_terms + 1)
+    terms = range(FORMATS[x.element].erf_terms)
     series = polynomial(x * x, [(-1) ** k * 2 / (sqrt(pi) * factorial(k) * (2 * k + 1)) for k in terms])
     return (abs(x) < 0.6).select(x * series, (x.like(1) - _erfc(x, 1)).intrinsic("copysign", x))
 
@@ -85,8 +73,8 @@ def _gamma_series(terms: int, is_derivative: bool) -> list[float]:
     k = np.arange(2, 60)
     series = Polynomial([0, 0, *((-0.5) ** k * zeta(k, 1.5) / k)])
     if is_derivative:
-        return _fit(series.deriv() * 4 // Polynomial([float(3 - 2 * _DIGAMMA_ROOT), 1]), terms)
-    return _fit(series * 4 // Polynomial([-1, 0, 1]), terms)
+        return fit(series.deriv() * 4 // Polynomial([float(3 - 2 * _DIGAMMA_ROOT), 1]), terms)
+    return fit(series * 4 // Polynomial([-1, 0, 1]), terms)
 
 
 def _rising(x: Register) -> tuple[Register, Register, Register]:

@@ -1,6 +1,7 @@
 """Ufuncs, casts and ``where``."""
 
 from functools import lru_cache
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tape.graph import Node
 
 _CHEAPER_BY_A_LITERAL = ("left_shift", "right_shift", "floor_divide", "remainder")
 _MAX_MULTIPLIED_POWER = 8
+_HALVES = {-1.5, -0.5, 1.5, 2.5}
 _EXACT_DIVISORS = {2.0**n for n in range(1, 11)}
 
 
@@ -75,6 +77,11 @@ def _constant_power(x: Expr, exponent: Any) -> Expr | None:
         return literal(1, x.dtype)
     if x.dtype.kind == "f" and exponent == 0.5:
         return apply("sqrt", x)
+    if x.dtype.kind == "f" and exponent in _HALVES:
+        is_flipped = compare("logical_or", *(compare("equal", x, literal(end, x.dtype)) for end in (0, -inf)))
+        return _constant_power(
+            apply("sqrt", apply("where", is_flipped, apply("absolute", x), x)), 2 * exponent
+        )
     if x.dtype.kind == "f" and exponent in range(-_MAX_MULTIPLIED_POWER, 0):
         return _constant_power(apply("reciprocal", x), -exponent)
     if exponent not in range(1, _MAX_MULTIPLIED_POWER + 1):
