@@ -1,4 +1,4 @@
-"""Sharing a slow elementwise kernel between the cores."""
+"""Sharing a slow kernel between the cores."""
 
 import os
 from collections.abc import Callable
@@ -61,13 +61,32 @@ def _in_parts(ufunc: np.ufunc, inputs: tuple[Any, ...], count: int) -> Any:
         return [x[(*axis, rows)] if np.ndim(x) else x for x in arrays]
 
     result = np.empty(shape, ufunc(*part(slice(0))).dtype)
-    own, *others = (slice(*ends) for ends in pairwise(max(shape) * i // count for i in range(count + 1)))
 
     def fill(rows: slice) -> None:
         ufunc(*part(rows), out=result[(*axis, rows)])
 
+    _share(fill, max(shape), count)
+    return result
+
+
+def by_lines(function: Callable[..., Any], x: Any, axis: int, dtype: Any, **options: Any) -> Any:
+    """``function(x, axis=axis)``, which works on each line alone and keeps the shape, with threads sharing them."""
+    if x.size < 2 * SHARE or x.size == x.shape[axis]:
+        return function(x, axis=axis, **options)
+    result = np.empty(x.shape, dtype)
+    cut = int(np.argmax(np.where(np.arange(x.ndim) == axis % x.ndim, 0, x.shape)))
+
+    def fill(rows: slice) -> None:
+        place = (slice(None),) * cut + (rows,)
+        result[place] = function(x[place], axis=axis, **options)
+
+    _share(fill, x.shape[cut], min(thread_count(), x.size // SHARE, x.shape[cut]))
+    return result
+
+
+def _share(fill: Callable[[slice], None], length: int, count: int) -> None:
+    own, *others = (slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1)))
     jobs = [_pool(os.getpid()).submit(copy_context().run, fill, rows) for rows in others]
     fill(own)
     for job in jobs:
         job.result()
-    return result

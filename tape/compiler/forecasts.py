@@ -72,7 +72,7 @@ def _shape(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> tuple[int,
         return reduced_shape(shapes[0], attrs["axis"], attrs["keepdims"])
     if op in (ops.argmax, ops.argmin):
         return reduced_shape(shapes[0], (attrs["axis"],), attrs["keepdims"])
-    return tuple(shapes[0]) if op.op_type in ("cumsum", "cumprod", "sort", "argsort") else None
+    return tuple(shapes[0]) if op.op_type in ("cumsum", "cumprod", "partition", "argsort") else None
 
 
 def _computed(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:

@@ -1,7 +1,7 @@
 """Medians and quantiles. Elements that tie for a rank share its gradient evenly."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -67,10 +67,21 @@ def _at_ranks(rows: Array, ranks: Array) -> Array:
     return gathered(shared_among_ties(gathered(rows, argsort(rows), 1)), ranks, 1)
 
 
-def _at_known_ranks(a: Array, axes: tuple[int, ...], keepdims: bool, ranks: Iterable[int]) -> list[Array]:
-    """The quick way for floats: the value at a rank is the largest of those that do not exceed it."""
-    ordered, shape = ops.sort(_as_rows(a, axes), axis=1), reduced_shape(a.shape, axes, True)
-    limits = [arranged(ops.getitem(ordered, index=(slice(None), slice(r, r + 1))), (), shape) for r in ranks]
+def _at_known_ranks(a: Array, axes: tuple[int, ...], keepdims: bool, ranks: range) -> list[Array]:
+    """The quick way for floats: the value at a rank is the largest of those that do not exceed it.
+
+    There is one rank, or two neighbours.
+    """
+    parted, shape = (
+        ops.partition(_as_rows(a, axes), kth=ranks[-1], axis=1),
+        reduced_shape(a.shape, axes, True),
+    )
+    found = [ops.getitem(parted, index=(slice(None), ranks[-1]))]
+    if len(ranks) > 1:
+        found.insert(
+            0, ops.max(ops.getitem(parted, index=(slice(None), slice(ranks[-1]))), axis=(1,), keepdims=False)
+        )
+    limits = [arranged(value, (), shape) for value in found]
     return [ops.max(ops.where(a > limit, -np.inf, a), axis=axes, keepdims=bool(keepdims)) for limit in limits]
 
 

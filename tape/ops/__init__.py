@@ -18,7 +18,7 @@ from tape.ops.indexing import add_at, getitem, nonzero, setitem
 from tape.ops.linalg import matmul, slogdet, solve
 from tape.ops.reductions import all, any, argmax, argmin, cumprod, cumsum, max, min, prod, sum
 from tape.ops.shapes import broadcast_to, concatenate, copy, reshape, stack, transpose
-from tape.ops.sorting import argpartition, argsort, searchsorted, sort
+from tape.ops.sorting import argpartition, argsort, partition, searchsorted
 
 __all__ = [
     "UFUNCS",
@@ -45,6 +45,7 @@ __all__ = [
     "min",
     "nan_to_num",
     "nonzero",
+    "partition",
     "patch",
     "prod",
     "real",
@@ -53,7 +54,6 @@ __all__ = [
     "setitem",
     "slogdet",
     "solve",
-    "sort",
     "stack",
     "stop_gradient",
     "sum",

@@ -30,8 +30,8 @@ def _keeping_dtype(name: str) -> Callable[[Any], Any]:
     """SciPy's function of a matrix, with NaN where a real matrix would give a complex one."""
 
     def kernel(a: Any) -> Any:
-        if name == "expm" and a.ndim > 2 and (np.linalg.matrix_norm(a, ord=1) < 50).all():
-            return expm(a)  # SciPy would take the matrices one by one
+        if name == "expm" and (a.ndim > 2 or len(a) > 64) and (np.linalg.matrix_norm(a, ord=1) < 50).all():
+            return expm(a)  # SciPy takes a stack's matrices one by one, and a large one to a second BLAS
         result = getattr(scipy.linalg, name)(a)
         if result.dtype.kind != a.dtype.kind:
             result = np.where(result.imag.any(axis=(-2, -1), keepdims=True), np.nan, result.real)

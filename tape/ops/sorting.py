@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from tape.backends.cores import by_lines
 from tape.dispatch import Op
 
 
 def _argsort(x: Any, axis: int, stable: bool) -> Any:
-    return x.argsort(axis, stable=stable)
+    return by_lines(np.argsort, x, axis, np.intp, stable=stable)
 
 
 def _searchsorted(a: Any, v: Any, side: Any) -> Any:
@@ -24,7 +25,12 @@ def _searchsorted(a: Any, v: Any, side: Any) -> Any:
     return result
 
 
-sort = Op("sort", lambda x, axis: np.sort(x, axis), constant=True)  # the values alone, with no gradient
+# The values alone, with no gradient.
+partition = Op(
+    "partition", lambda x, kth, axis: by_lines(np.partition, x, axis, x.dtype, kth=kth), constant=True
+)
 argsort = Op("argsort", _argsort, constant=True)
-argpartition = Op("argpartition", lambda x, kth, axis: x.argpartition(kth, axis), constant=True)
+argpartition = Op(
+    "argpartition", lambda x, kth, axis: by_lines(np.argpartition, x, axis, np.intp, kth=kth), constant=True
+)
 searchsorted = Op("searchsorted", _searchsorted, inputs="a v", constant=True, core_dims=(1, 0))

@@ -67,7 +67,7 @@ class _Known(Counted):
     def measure(self, trace: Trace) -> None:
         sizes = trace.sizes()
         self.largest = max(sizes)
-        work = len(sizes) + sum(sizes) // 4096 + sum(map(_matrix_work, repeat(trace), trace.entries))
+        work = len(sizes) + sum(sizes) // 4096 + sum(map(_extra_work, repeat(trace), trace.entries))
         self.compile_at = max(_SIGHTINGS, _WORK // work)
 
     def replay(self, trace: Trace, sources: Collection[int], seeds: Seeds) -> Replay | None:
@@ -84,12 +84,15 @@ class _Known(Counted):
         return replays.get(False)
 
 
-def _matrix_work(trace: Trace, entry: Entry) -> int:
-    """What a factorisation costs, which grows faster than its values."""
-    if entry[0] is None or 2 not in (entry[0].op.core_dims or ()):
+def _extra_work(trace: Trace, entry: Entry) -> int:
+    """What a factorisation or a slow ufunc costs, beyond what the size of its values suggests."""
+    plan, parents, shape, dtype, _ = entry
+    if plan is None or not plan.op.built_in:
         return 0
-    shape = trace.entries[entry[1][0]][2]
-    return math.prod((*shape, *shape[-1:])) // 16_384
+    if 2 in (plan.op.core_dims or ()):
+        shape = trace.entries[parents[0]][2]
+        return math.prod((*shape, *shape[-1:])) // 16_384
+    return (_cost(plan.op.op_type, dtype.char) - 1) * math.prod(shape) // 1024 if type(shape) is tuple else 0
 
 
 def is_large(op: Op, shapes: Sequence[Shape], result: Shape, dtype: np.dtype[Any]) -> bool:

@@ -12,7 +12,7 @@ UFUNCS = sorted({f for f in vars(np).values() if isinstance(f, np.ufunc) and not
 DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8"]
 SERIES = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "tanh_slope", scipy.special.expit]
 SERIES += ["tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"]
-SERIES += ["exp2", "log2", "log10", "cbrt"]
+SERIES += ["exp2", "log2", "log10", "cbrt", scipy.special.log_expit, scipy.special.entr, scipy.special.logit]
 needs_fma = pytest.mark.skipif(not MACHINE.has_fma, reason="SciPy's own loops run instead")
 
 
@@ -57,7 +57,10 @@ def test_series_are_accurate(op, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize(("op", "ulps"), [("power", 2), ("arctan2", 4), ("remainder", 0)])
+@pytest.mark.parametrize(
+    ("op", "ulps"),
+    [("power", 2), ("arctan2", 4), ("remainder", 0), (scipy.special.xlogy, 3), (scipy.special.xlog1py, 3)],
+)
 def test_series_of_two_arguments_are_accurate(op, ulps, dtype):
     rng, b = np.random.default_rng(0), Builder()
     sizes = np.concatenate([10 ** rng.uniform(-35, 35, 100), rng.uniform(0, 4, 200), np.arange(60) / 10])
@@ -102,6 +105,18 @@ def test_error_functions_are_accurate(name, exact, dtype):
             [float(getattr(mpmath, exact)(v)) for v in x[:-1].clip(-50, 50).tolist()] + [np.nan], dtype
         )
     b.check(y, ulps=6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@needs_fma
+def test_log_ndtr_is_accurate(dtype):
+    sizes = np.concatenate([np.linspace(0, 2, 100), np.linspace(2, 39, 100), np.logspace(2, 9, 20)])
+    b, x = Builder(), np.concatenate([sizes, -sizes, edge_values(dtype)]).astype(dtype)
+    y = b(scipy.special.log_ndtr, b.input(x))
+    with mpmath.workdps(60):
+        exact = lambda v: mpmath.log(mpmath.ncdf(v)) if v < 0 else mpmath.log1p(-mpmath.ncdf(-v))
+        b.samples[y][: 2 * len(sizes)] = [float(exact(v)) for v in x[: 2 * len(sizes)].tolist()]
+    b.check(y, ulps=8)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -53,6 +53,21 @@ def test_a_bad_index_is_a_miss(op, bad):
     assert run(x, np.array([0, bad, 0])) is None
 
 
+@pytest.mark.parametrize("count", [20_000, 70_003])
+@pytest.mark.parametrize("shape", [(1,), (50,), (31, 3), (7, 2, 40)])
+def test_many_additions_to_a_small_array(shape, count):
+    b, whole = Builder(), lambda *shape: rng.integers(-9, 9, shape).astype("f4")
+    x, rows = b.input(whole(*shape)), b.input(rng.integers(-shape[0], shape[0], count))
+    terms = b("negative", b.input(whole(count, *shape[1:])))
+    outputs = [
+        b("add_at", x, terms, rows, index=(Slot.ARRAY,)),
+        b("add_at", x, np.float32(1), rows, index=(Slot.ARRAY,)),
+    ]
+    padded = b("transpose", b("negative", b.input(whole(3, *shape))), axes=(*range(1, len(shape) + 1), 0))
+    outputs.append(b("add_at", padded, terms, rows, index=(Slot.ARRAY, ..., 1)))
+    b.check(*outputs)
+
+
 @pytest.mark.parametrize("columns", [1, 10, 100])
 def test_one_element_of_each_row(columns):
     b, labels = Builder(), rng.integers(-columns, columns, 3001)

@@ -60,3 +60,11 @@ def test_whole_rows_and_their_gradients(rows):
     assert_same(tape.tensor(table)[rows], table[rows])
     assert tape.tensor(table)[rows].strides == table[rows].strides or not len(rows)
     assert_same(tape.grad(lambda x: np.sum(x[rows] * weights))(table), expected)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_threads_share_the_lines_of_a_large_sort(axis):
+    x = np.random.default_rng(0).normal(size=(3, 301, 100))
+    functions = [np.sort, np.argsort, np.median, lambda x, axis: np.take(np.partition(x, 1, axis), 1, axis)]
+    for f in functions:
+        np.testing.assert_array_equal(f(tape.tensor(x), axis=axis), f(x, axis=axis))

@@ -148,7 +148,7 @@ def _convolve(a: Any, v: Any, mode: str) -> Any:
     return jnp.vectorize(partial(jnp.convolve, mode=mode), signature="(n),(m)->(k)")(a, v)
 
 
-kernel("sort")(jnp.sort)
+kernel("partition")(lambda x, kth, axis: jnp.sort(x, axis))
 
 
 @kernel("argsort")

@@ -40,7 +40,9 @@ def _describe(group: Group, users: Counter[Buffer]) -> tuple[Body, list[View], l
         scatter = numbering.number(statement.scatter, member) if statement.scatter else None
         numbering.written[target] = value
         if users[target.buffer] != 1 or target.buffer.slot is not None:
-            stores[target] = Store(value, statement.combine, statement.running is not None, scatter)
+            stores[target] = Store(
+                value, statement.combine, statement.running is not None, scatter, statement.is_apart
+            )
     reads, writes = list(numbering.reads), list(stores)
     strides = tuple([view.strides for view in reads + writes])
     return Body(group.shape, strides, tuple(numbering.ops), tuple(stores.values())), reads, writes

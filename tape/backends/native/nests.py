@@ -32,6 +32,7 @@ class Store(NamedTuple):
     combine: str | None
     running: bool
     scatter: int | None
+    is_apart: bool
 
 
 class Body(NamedTuple):
@@ -203,6 +204,8 @@ def _loop_order(body: Body, vector: int | None, width: int) -> list[int]:
 
 def _split(body: Body, vector: int | None, width: int, work: float) -> tuple[int | None, int, int]:
     """The axis to cut into tasks, the length of a piece, and their number."""
+    if body.stores[0].is_apart:
+        return 0, 1, body.shape[0]
     wanted, total, sequential = count_tasks(work), prod(body.shape), _sequential_axes(body)
     best: tuple[float, int | None, int, int] = (0.75, None, 0, 1)
     for axis, extent in enumerate(body.shape):

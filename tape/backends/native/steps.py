@@ -69,8 +69,9 @@ _COSTS |= dict.fromkeys(
     ("log", "log1p", "tanh", "tanh_slope", "expit", "sin", "cos", "sinh", "cosh", "exp2"), 36
 )
 _COSTS |= dict.fromkeys(("arctan", "arctan2", "arcsin", "arccos", "arctanh", "log2", "log10"), 48)
-_COSTS |= dict.fromkeys(("logaddexp", "erf", "erfc", "ndtr", "tan", "arcsinh", "arccosh"), 64)
-_COSTS |= dict.fromkeys(("gammaln", "psi", "power", "cbrt"), 110)
+_COSTS |= dict.fromkeys(("xlogy", "xlog1py", "entr", "logit"), 48)
+_COSTS |= dict.fromkeys(("logaddexp", "erf", "erfc", "ndtr", "tan", "arcsinh", "arccosh", "log_expit"), 64)
+_COSTS |= dict.fromkeys(("gammaln", "psi", "power", "cbrt", "log_ndtr"), 110)
 
 
 def op_cost(op: str) -> int:
@@ -119,7 +120,8 @@ class Statement:
 
     With ``combine``, the values that meet in one element of a broadcast target are reduced by that op;
     with ``running`` too, each partial result along that axis is stored. ``scatter`` is a further offset
-    into the target, and such stores happen in C order.
+    into the target, and such stores happen in C order; but if it ``is_apart``, each index of the first axis has
+    memory of its own.
     """
 
     target: View
@@ -127,6 +129,7 @@ class Statement:
     combine: str | None = None
     running: int | None = None
     scatter: Expr | None = None
+    is_apart: bool = False
 
     @property
     def reads(self) -> list[View]:

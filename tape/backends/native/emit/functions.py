@@ -143,7 +143,7 @@ def with_ends(x: Register, logarithm: Register) -> Register:
     return (x < inf).select((x > 0).select(logarithm, x.equals(0).select(x.like(-inf), nan)), x)
 
 
-def _log(x: Register, correction: Register | None) -> Register:
+def corrected_log(x: Register, correction: Register | None) -> Register:
     """log(x) + correction."""
     n, f = log_parts(x)
     s = f / (f + 2)
@@ -155,13 +155,13 @@ def _log(x: Register, correction: Register | None) -> Register:
 
 def natural_log(x: Register) -> Register:
     """The natural logarithm."""
-    return x.intrinsic("log") if x.lanes == 1 else _log(x, None)
+    return x.intrinsic("log") if x.lanes == 1 else corrected_log(x, None)
 
 
 def log1p(x: Register) -> Register:
     """log(1 + x)."""
     total = x + 1
-    return x.equals(0).select(x, _log(total, (x - (total - 1)) / total))
+    return x.equals(0).select(x, corrected_log(total, (x - (total - 1)) / total))
 
 
 def logaddexp(x: Register, y: Register) -> Register:

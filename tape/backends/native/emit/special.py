@@ -1,15 +1,16 @@
 """SciPy's commonest special functions as vector code. Their polynomials are fitted on first use."""
 
+from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
-from math import factorial, log, pi, sqrt
+from math import factorial, inf, log, pi, sqrt
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import Polynomial
 lazy from scipy.special import erfcx, zeta
 
-from tape.backends.native.emit.functions import at_most, exp, natural_log
+from tape.backends.native.emit.functions import at_most, corrected_log, exp, log1p, natural_log
 from tape.backends.native.emit.ir import Register
 from tape.backends.native.emit.series import FORMATS, fit, fma, polynomial
 
@@ -27,17 +28,26 @@ def _erfc_series(terms: int) -> list[float]:
     return fit(smooth, terms)
 
 
-def _erfc(x: Register, square_scale: float) -> Register:
-    """erfc(|x| sqrt(square_scale)). The square's rounding error is corrected, as exp would magnify it."""
+def _erfcx(z: Register) -> Register:
+    """exp(z**2) erfc(z), for z from zero to far beyond where erfc vanishes."""
+    above, scale = z + _ERFC_CENTRE, fma(z, 2, 1)
+    shared = z.like(1) / (above * scale)  # One division serves for two.
+    series = polynomial((z - _ERFC_CENTRE) * scale * shared, _erfc_series(FORMATS[z.element].fitted_terms))
+    return series * (above * shared)
+
+
+def _gaussian(x: Register, square_scale: float) -> Register:
+    """exp(-x**2 square_scale). The square's rounding error is corrected, as exp would magnify it."""
     size = at_most(abs(x), 60)
-    z, part = size * sqrt(square_scale), size * -square_scale
+    part = size * -square_scale
     square = part * size
     gauss = exp(square)
-    gauss = fma(gauss, fma(part, size, -square), gauss)
-    above, scale = z + _ERFC_CENTRE, fma(z, 2, 1)
-    shared = x.like(1) / (above * scale)  # One division serves for two.
-    series = polynomial((z - _ERFC_CENTRE) * scale * shared, _erfc_series(FORMATS[x.element].fitted_terms))
-    return series * (above * shared) * gauss
+    return fma(gauss, fma(part, size, -square), gauss)
+
+
+def _erfc(x: Register, square_scale: float) -> Register:
+    """erfc(|x| sqrt(square_scale))."""
+    return _erfcx(at_most(abs(x), 60) * sqrt(square_scale)) * _gaussian(x, square_scale)
 
 
 def erfc(x: Register) -> Register:
@@ -57,6 +67,36 @@ def ndtr(x: Register) -> Register:
     """The standard normal distribution function."""
     tail = _erfc(x, 0.5) * 0.5
     return (x > 0).select(x.like(1) - tail, tail)
+
+
+def log_ndtr(x: Register) -> tuple[Register, Register]:
+    """The logarithm of ``ndtr``, and the lanes that this does not cover."""
+    scaled, is_left = _erfcx(abs(x) * sqrt(0.5)) * 0.5, x < 0
+    tail = -scaled * _gaussian(x, 0.5)
+    total = tail + 1  # As in log1p, so that one logarithm serves both sides.
+    logarithm = corrected_log(is_left.select(scaled, total), is_left.select(0, (tail - (total - 1)) / total))
+    return is_left.select(fma(x * -0.5, x, logarithm), logarithm), abs(x) > 1e15
+
+
+def log_expit(x: Register) -> Register:
+    """The logarithm of 1 / (1 + e**-x)."""
+    return (x < 0).select(x, -0.0) - log1p(exp(-abs(x)))
+
+
+def logit(p: Register) -> tuple[Register, Register]:
+    """log(p / (1 - p)), by log1p of the odds' distance from one; and the lanes that this does not cover."""
+    size = log1p(abs(fma(p, 2, -1)) / (p < 0.5).select(p, p.like(1) - p))
+    return (p < 0.5).select(-size, size), (p < 1e-30) | (p > 1)
+
+
+def times(logarithm: Callable[[Register], Register], x: Register, y: Register) -> Register:
+    """x * logarithm(y), which is zero if x is and y is a number."""
+    return (x.equals(0) & y.equals(y)).select(0, x * logarithm(y))
+
+
+def entr(x: Register) -> Register:
+    """-x log(x)."""
+    return (x < 0).select(-inf, times(natural_log, -x, x))
 
 
 _STIRLING_FROM = 10

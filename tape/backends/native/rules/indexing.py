@@ -10,6 +10,7 @@ from tape.backends.native.emit.control import SameBytes
 from tape.backends.native.lowering import Lowering, Unsupported, is_emitted, native
 from tape.backends.native.rules.host import fail_if_any
 from tape.backends.native.rules.reductions import reduce_to
+from tape.backends.native.rules.scattering import add_in_parts
 from tape.backends.native.steps import (
     INDEX,
     Call,
@@ -188,7 +189,8 @@ def update(lowering: Lowering, node: Node) -> None:
         return
     whole = lowering.take_over(x, result, _order_for_copy(lowering, node))
     statement = _write(lowering, node, whole, is_postponed=False)
-    if statement.target.size:
+    is_sum = node.op_type == "add_at" and given.dtype == x.dtype
+    if statement.target.size and not (is_sum and add_in_parts(lowering, statement)):
         lowering.steps.append(statement)
     whole.buffer.version += 1
 
