@@ -24,7 +24,7 @@ Kernel = Callable[[Sequence[Any]], Any]
 
 _ON_MATRICES = ("matmul", "solve", "solve_triangular", "inv", "det", "slogdet", "cholesky", "qr", "svd")
 _ON_STACKS = ("eigh", "eigvalsh", "svdvals")  # LAPACK's either way, but threads share the matrices
-_DTYPES = frozenset(map(np.dtype, "fd?"))
+_DTYPES = frozenset(map(np.dtype, "fdFD?"))
 _NEVER_WARN = ("where", "getitem", "max", "min")
 _ANY_SIZE = range(sys.maxsize)  # most results are temporaries, whose memory must not stay with their op
 
@@ -45,7 +45,7 @@ def _compiled(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Kernel 
         for y in result if is_tuple else (result,):
             # Native code gives no warnings, so a result that may deserve one is left to NumPy.
             if (
-                y.dtype.kind == "f"
+                y.dtype.kind in "fc"
                 and op.op_type not in _NEVER_WARN
                 and not graph.guard(np.isfinite(y).all())
             ):
@@ -105,7 +105,7 @@ def _is_worth_it(op: Op, operands: Sequence[Any], result: Any) -> bool:
         return False
     if op.op_type in _ON_MATRICES or (op.op_type in _ON_STACKS and operands[0].ndim > 2):
         return True
-    if op.family not in (Family.ELEMENTWISE, Family.REDUCTION) and op is not ops.getitem:
+    if op.family not in (Family.ELEMENTWISE, Family.REDUCTION) and op not in (ops.getitem, ops.cumsum):
         return False
     # Native code would first copy a strided operand; and some ops only make a view.
     arrays = [x for x in operands if type(x) is np.ndarray]
