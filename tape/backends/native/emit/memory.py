@@ -96,7 +96,9 @@ def load_vector(address: Register, element: str, stride: int, lanes: Lanes) -> R
 def store_vector(address: Register, value: Register, stride: int, lanes: Lanes) -> None:
     """Store the active lanes, ``stride`` apart."""
     f, width, count, mask = address.f, lanes.width, lanes.count, lanes.mask
-    if width == 1 or (stride == 1 and lanes.is_full):
+    if width == 1:  # With two types of access, LLVM would keep a scan's carry in an integer register.
+        address.store(value.first())
+    elif stride == 1 and lanes.is_full:
         address.store(value)
     elif stride == 1 and not lanes.is_short:
         _masked(f, "store", value, address, lanes)

@@ -48,4 +48,4 @@ class Recurrence:
     def _copy_carries(self, sources: list[Register], targets: list[Register]) -> None:
         for (dtype, size, _), source, target in zip(self.carries, sources, targets):
             if size and source is not target:
-                target.store(source.load(stored_type(dtype), size))
+                target.store(source.load(stored_type(dtype), size if size > 1 else 0))
