@@ -22,6 +22,7 @@ MIN_TILES = 4
 _FROM_BYTES = 96 * 1024  # A region starts only at a step that moves this much.
 _CACHED_BYTES = 256 * 1024
 _TILE_FITS_BYTES = 1 << 20
+_MAX_PIECES, _PIECE_BYTES = 128, 4096
 _MAX_SKIPPED = 40
 _MAX_SIZE_RATIO = 4096  # A far smaller step would leave each tile only a sliver.
 _MAX_COPIES_BYTES = 1 << 20
@@ -131,6 +132,19 @@ def _cut(
     )
 
 
+def _fewest_rows(views: list[View], axis: int, is_running: bool) -> int:
+    """A cut across contiguous memory must leave pieces that fill vectors, and if they are many, whole pages.
+
+    A running sum has no other axis to cut.
+    """
+    crossed = [v for v in views if len(v.shape) > 1 and v.strides[axis] == 1 and not v.repeats]
+    rows = 64 if crossed else 1
+    for view in crossed if not is_running else ():
+        if view.buffer.nbytes > _TILE_FITS_BYTES and view.size > _MAX_PIECES * view.shape[axis]:
+            rows = max(rows, _PIECE_BYTES // view.buffer.dtype.itemsize)
+    return rows
+
+
 def _cuts(group: Group) -> list[Cut]:
     if isinstance(group.step, Product):
         product, (a, b, c, *addend) = group.step, group.step.cubes()
@@ -144,12 +158,10 @@ def _cuts(group: Group) -> list[Cut]:
     writes = list({member.views[member.statement.target]: None for member in group.members})
     reads = list({view: None for view, op in leaves if op != "position"})
     gathered, cuts = {view.buffer for view, op in leaves if op == "gather"}, []
-    for axis in range(len(group.shape) - (group.members[0].statement.running is not None)):
+    is_running = group.members[0].statement.running is not None
+    for axis in range(len(group.shape) - is_running):
         if not any(view.strides[axis] for view, op in leaves if op == "position"):
-            is_inner = len(group.shape) > 1 and any(
-                v.strides[axis] == 1 and not v.repeats for v in reads + writes
-            )
-            cuts.append(_cut(axis, reads, writes, gathered, 64 if is_inner else 1))
+            cuts.append(_cut(axis, reads, writes, gathered, _fewest_rows(reads + writes, axis, is_running)))
     return [cut for cut in cuts if cut]
 
 
