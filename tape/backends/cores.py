@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
 from itertools import pairwise
@@ -65,7 +66,7 @@ def _in_parts(ufunc: np.ufunc, inputs: tuple[Any, ...], count: int) -> Any:
     def fill(rows: slice) -> None:
         ufunc(*part(rows), out=result[(*axis, rows)])
 
-    _share(fill, max(shape), count)
+    share(fill, max(shape), count)
     return result
 
 
@@ -80,13 +81,18 @@ def by_lines(function: Callable[..., Any], x: Any, axis: int, dtype: Any, **opti
         place = (slice(None),) * cut + (rows,)
         result[place] = function(x[place], axis=axis, **options)
 
-    _share(fill, x.shape[cut], min(thread_count(), x.size // SHARE, x.shape[cut]))
+    share(fill, x.shape[cut], min(thread_count(), x.size // SHARE, x.shape[cut]))
     return result
 
 
-def _share(fill: Callable[[slice], None], length: int, count: int) -> None:
-    own, *others = (slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1)))
-    jobs = [_pool(os.getpid()).submit(copy_context().run, fill, rows) for rows in others]
-    fill(own)
+def share(fill: Callable[[slice], None], length: int, count: int) -> None:
+    """Call ``fill`` with each of ``count`` parts of a range. The first is this thread's."""
+    parts, jobs = [slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1))], []
+    with suppress(RuntimeError):  # Once the main thread has ended, the pool takes no more work.
+        while len(parts) > 1:
+            jobs.append(_pool(os.getpid()).submit(copy_context().run, fill, parts[-1]))
+            parts.pop()
+    for part in parts:
+        fill(part)
     for job in jobs:
         job.result()

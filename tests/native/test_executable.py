@@ -165,6 +165,28 @@ def test_results_survive_a_fork_and_ignore_the_thread_count():
     assert len(lines) == 4 and len(set(lines)) == 1
 
 
+LATE_THREAD = """
+import threading, numpy as np, tape
+def work():
+    x = np.linspace(1, 2, 200_000)
+    tape.grad(lambda x: np.sum(np.exp(x)))(x)
+    started.set()
+    threading.main_thread().join()
+    step = tape.function(tape.grad(lambda x: np.sum(np.sort(np.exp(x).reshape(8, -1)))))
+    print(all(np.allclose(step(x), np.exp(x)) for _ in range(3)))
+started = threading.Event()
+threading.Thread(target=work).start()
+started.wait()
+"""
+
+
+def test_a_thread_may_outlive_the_main_one():
+    assert (
+        subprocess.check_output([sys.executable, "-W", "error", "-c", LATE_THREAD], timeout=60).strip()
+        == b"True"
+    )
+
+
 def test_code_is_freed_with_its_last_user(monkeypatch):
     monkeypatch.setattr(jit, "_MAX_CACHED", 0)
     doubler(np.zeros(1))

@@ -34,9 +34,7 @@ def link(program: Program, keep: list[Any]) -> int:
     """The address of the program's table. Everything that it points to is added to ``keep``."""
     calls = list(all_calls(program))
     helpers = {item for call in calls for item in call.objects if hasattr(item, "emit")}
-    light = _light_routines(program)
-    compiled = compile_routines([*(call.routine for call in calls if call.routine not in light), *helpers])
-    compiled |= compile_routines(light, is_light=True)
+    compiled = compile_routines([*(call.routine for call in calls), *helpers], _light_routines(program))
     keep += {item.code for item in compiled.values()}
     return _link(program, compiled, keep)
 

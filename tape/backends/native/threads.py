@@ -58,7 +58,7 @@ class _Pool:
     def __init__(self) -> None:
         self.count = thread_count()
         self.words = np.zeros(_RECORD * (self.count + 1), np.int64)
-        self.code = Code([self._dispatcher(), self._worker()], is_light=True)
+        self.code = Code([], light=[self._dispatcher(), self._worker()])
         # Workers run this code until the process ends, so the interpreter's shutdown must not free it.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self._start()

@@ -199,6 +199,11 @@ class Function:
         """The finished definition."""
         return "\n".join([f"{self._head} {attributes} {{", "entry:", *self._stack, *self._lines, "}"])
 
+    @property
+    def size(self) -> int:
+        """The number of lines so far."""
+        return len(self._lines)
+
     def _fresh(self, prefix: str) -> str:
         self._count += 1
         return f"{prefix}{self._count}"
