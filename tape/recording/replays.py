@@ -32,11 +32,10 @@ compilers: list[Callable[[], Translator]] = []
 
 _LARGE = 1 << 17  # elements, for one op to gain by native code
 _MATRIX_CALL = 512  # what LAPACK spends on each matrix of a stack, however small, in the same units
-_SLOW_IN_SINGLE = {
-    "expm1", "log1p", "exp2", "log2", "log10", "power", "cbrt", "remainder", "tan", "sinh", "cosh",
-    "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh",
+_SLOW_LOOPS = {
+    "exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "power", "cbrt", "remainder", "sin", "cos", "tan",
+    "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh",
 }  # fmt: skip
-_SLOW_LOOPS = {"f": _SLOW_IN_SINGLE, "d": _SLOW_IN_SINGLE | {"exp", "log", "tanh", "sin", "cos"}}
 _SIGHTINGS = 3  # before a pass is written out, which costs as much as some twenty passes
 _WORK = 50_000  # before it is compiled. An entry is one unit, about a microsecond, and so are 4 KB of values
 _MOST_ENTRIES = 100_000  # in all the passes that are remembered
@@ -110,11 +109,11 @@ def is_large(op: Op, shapes: Sequence[Shape], result: Shape, dtype: np.dtype[Any
 @cache
 def _cost(op_type: str, char: str) -> int:
     """The time that NumPy takes over an element, in additions. Only with AVX-512 are all these loops fast."""
-    if op_type not in _SLOW_LOOPS.get(char, ()):
+    if op_type not in _SLOW_LOOPS or char not in "fd":
         return 1
     signature = char * getattr(np, op_type).nargs
     target = opt_func_info(f"^{op_type}$").get(op_type, {}).get(signature, {}).get("current", "")
-    return 1 if target.startswith(("X86_V4", "AVX512")) else 16
+    return 1 if target.startswith(("X86_V4", "AVX512")) else 2 * np.dtype(char).itemsize
 
 
 def _shapes_of_large_ops(trace: Trace) -> Iterator[Shape]:
@@ -125,6 +124,8 @@ def _shapes_of_large_ops(trace: Trace) -> Iterator[Shape]:
                 result, dtype = result[0], dtype[0]
             if is_large(plan.op, shapes, result, dtype):
                 yield from (shape for shape, parent in zip(shapes, parents) if parent)
+    for saved in filter(None, trace.saved):  # data, which the step may compute without a gradient
+        yield from (x.shape for x in saved if type(x) is np.ndarray and x.size >= _LARGE)
 
 
 _known: dict[Any, _Known] = {}
