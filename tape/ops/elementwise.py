@@ -56,6 +56,7 @@ stop_gradient = Op("stop_gradient", lambda x: x, Family.ELEMENTWISE, constant=Tr
 # tanh's derivative. The usual 1 - tanh(x)**2 has lost every digit by x = 19.
 tanh_slope = Op("tanh_slope", numpy_kernels.tanh_slope, Family.ELEMENTWISE)
 nan_to_num = Op("nan_to_num", np.nan_to_num, Family.ELEMENTWISE)
+nan_to_num.formula = lambda x, **zeros: where(np.isfinite(x), x, 0)  # the replacements are always zero
 frexp = Op("frexp", lambda x: np.frexp(x), Family.ELEMENTWISE, constant=True)
 
 

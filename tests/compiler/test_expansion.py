@@ -28,6 +28,7 @@ FUNCTIONS = {
     "complex svd": lambda x: np.linalg.svdvals(x + 1j * x[::-1] ** 2) ** 3,
     "complex slogdet": lambda x: np.linalg.slogdet(x[..., :4] + 1j * np.eye(4))[1],
     "hypot": lambda x: np.hypot(x, x[0] * (x[0] > 0.5)),
+    "nan_to_num": lambda x: np.nan_to_num(np.where(x > 0.5, np.nan, x), nan=2.0) ** 2,
     "in a loop": lambda x: tape.scan(lambda c, row: (c * np.prod(row) + 1, c), x[0, 0, 0], x[0])[1],
 }
 

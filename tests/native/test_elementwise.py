@@ -12,7 +12,18 @@ UFUNCS = sorted({f for f in vars(np).values() if isinstance(f, np.ufunc) and not
 DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8"]
 SERIES = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "tanh_slope", scipy.special.expit]
 SERIES += ["tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"]
-SERIES += ["exp2", "log2", "log10", "cbrt", scipy.special.log_expit, scipy.special.entr, scipy.special.logit]
+SERIES += [
+    "exp2",
+    "log2",
+    "log10",
+    "cbrt",
+    scipy.special.log_expit,
+    scipy.special.entr,
+    scipy.special.logit,
+    scipy.special.exp10,
+    "deg2rad",
+    "rad2deg",
+]
 needs_fma = pytest.mark.skipif(not MACHINE.has_fma, reason="SciPy's own loops run instead")
 
 
@@ -59,7 +70,20 @@ def test_series_are_accurate(op, dtype):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
     ("op", "ulps"),
-    [("power", 2), ("arctan2", 4), ("remainder", 0), (scipy.special.xlogy, 3), (scipy.special.xlog1py, 3)],
+    [
+        ("power", 2),
+        ("arctan2", 4),
+        ("remainder", 0),
+        ("fmod", 0),
+        ("floor_divide", 0),
+        ("fmax", 0),
+        ("fmin", 0),
+        ("heaviside", 0),
+        ("float_power", 2),
+        (scipy.special.rel_entr, 4),
+        (scipy.special.xlogy, 3),
+        (scipy.special.xlog1py, 3),
+    ],
 )
 def test_series_of_two_arguments_are_accurate(op, ulps, dtype):
     rng, b = np.random.default_rng(0), Builder()
@@ -83,11 +107,18 @@ def test_results_that_a_float_can_hold_are_exact(dtype):
     b.check(*outputs)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("op", ["logaddexp", "logaddexp2"])
+def test_sums_of_exponentials(op, dtype):
+    b, x = Builder(), np.linspace(-90, 90, 300, dtype=dtype)
+    b.check(b(op, b.input(x), b.input(x[:, None] / 7)), ulps=2, scale=1)
+
+
 def test_signs_of_zeros_and_infinities_survive():
     b, values = Builder(), np.array([0.0, -0.0, 1, -1, 3, -3, np.inf, -np.inf])
     x, y = b.input(values), b.input(values[:, None])
     results = [b(op, x) for op in (*SERIES, "sqrt", "negative")]
-    results += [b(op, x, y) for op in ("power", "arctan2", "remainder")]
+    results += [b(op, x, y) for op in ("power", "arctan2", "remainder", "fmod", "floor_divide")]
     results += [b("power", x, exponent) for exponent in (-1.5, -0.5, 1.5, 2.5)]
     b.check(*(b("signbit", b("where", b("isnan", z), 1.0, z)) for z in results))
 

@@ -87,7 +87,9 @@ def test_qr_leaves_doubtful_matrices_to_lapack():
 def test_the_svd_of_an_oblong_matrix(dtype, shape):
     b = Builder()
     a = b.input(rng.normal(size=shape).astype(dtype))
-    b.check(*b(np.linalg.svd, a, full_matrices=False), ulps=1000 if dtype == "f8" else 4, scale=4)
+    outputs = [b(np.linalg.svdvals, a), *b(np.linalg.svd, a, full_matrices=False)]
+    outputs += [b("setitem", outputs.pop(2), 0.0, index=(..., 0)), b(np.linalg.svdvals, a)]
+    b.check(*outputs, ulps=1000 if dtype == "f8" else 4, scale=4)
 
 
 def test_a_large_triangular_solve_keeps_its_right_side():

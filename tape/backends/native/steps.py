@@ -64,14 +64,16 @@ class Expr:
 
 
 _COSTS = {"load": 0, "literal": 0, "position": 0, "divide": 8, "sqrt": 14, "gather": 6, "ufunc": 60}
-_COSTS |= dict.fromkeys(("exp", "expm1", "hypot", "floor_divide", "remainder"), 24)
+_COSTS |= dict.fromkeys(("exp", "expm1", "hypot", "floor_divide", "remainder", "fmod"), 24)
 _COSTS |= dict.fromkeys(
-    ("log", "log1p", "tanh", "tanh_slope", "expit", "sin", "cos", "sinh", "cosh", "exp2"), 36
+    ("log", "log1p", "tanh", "tanh_slope", "expit", "sin", "cos", "sinh", "cosh", "exp2", "exp10"), 36
 )
 _COSTS |= dict.fromkeys(("arctan", "arctan2", "arcsin", "arccos", "arctanh", "log2", "log10"), 48)
-_COSTS |= dict.fromkeys(("xlogy", "xlog1py", "entr", "logit"), 48)
-_COSTS |= dict.fromkeys(("logaddexp", "erf", "erfc", "ndtr", "tan", "arcsinh", "arccosh", "log_expit"), 64)
-_COSTS |= dict.fromkeys(("gammaln", "psi", "power", "cbrt", "log_ndtr"), 110)
+_COSTS |= dict.fromkeys(("xlogy", "xlog1py", "entr", "rel_entr", "logit"), 48)
+_COSTS |= dict.fromkeys(
+    ("logaddexp", "logaddexp2", "erf", "erfc", "ndtr", "tan", "arcsinh", "arccosh", "log_expit"), 64
+)
+_COSTS |= dict.fromkeys(("gammaln", "psi", "power", "float_power", "cbrt", "log_ndtr"), 110)
 
 
 def op_cost(op: str) -> int:

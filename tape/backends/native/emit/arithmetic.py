@@ -8,7 +8,7 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import inf
+from math import inf, pi
 from typing import Any
 
 import numpy as np
@@ -75,13 +75,24 @@ def _divmod(a: Register, b: Register) -> tuple[Register, Register]:
     return traps.select(a * b, overshot.select(quotient - 1, quotient)), overshot.select(rest + b, rest)
 
 
-def _remainder(a: Register, b: Register) -> tuple[Register, Register]:
-    """NumPy's, bit for bit. A quotient that was rounded up leaves a rest of the wrong sign."""
+def _float_quotient(a: Register, b: Register) -> tuple[Register, Register]:
+    """``a // b``. The remainder tells whether the division was rounded up to a whole number."""
     quotient = (a / b).intrinsic("floor")
     rest = fma(-quotient, b, a)
-    rest = (b < 0).select(rest > 0, rest < 0).select(rest + b, rest)
-    is_usual = (abs(quotient) < FORMATS[a.element].rounder / 4) & (abs(b) < inf)
-    return rest.intrinsic("copysign", b), ~is_usual
+    is_over = (b < 0).select(rest > 0, rest < 0)
+    is_usual = (abs(quotient) < FORMATS[a.element].rounder / 16) & (abs(b) < inf)
+    return is_over.select(quotient - 1, quotient), ~is_usual
+
+
+def _remainder(a: Register, b: Register) -> tuple[Register, Register]:
+    """NumPy's, bit for bit."""
+    quotient, is_outside = _float_quotient(a, b)
+    return fma(-quotient, b, a).intrinsic("copysign", b), is_outside
+
+
+def _fmod(a: Register, b: Register) -> tuple[Register, Register]:
+    rest, is_outside = _remainder(abs(a), abs(b))
+    return rest.intrinsic("copysign", a), is_outside
 
 
 def _gamma(formula: Formula, x: Register) -> tuple[Register, Register]:
@@ -163,7 +174,13 @@ _PARTIAL_SERIES: dict[str, PartialFormula] = {
     "tan": functions.tan,
     "exp2": powers.exp2,
     "power": powers.power,
+    "logaddexp2": powers.logaddexp2,
+    "exp10": powers.exp10,
+    "float_power": powers.power,
+    "floor_divide": _float_quotient,
     "remainder": _remainder,
+    "fmod": _fmod,
+    "rel_entr": special.rel_entr,
     **{name: getattr(angles, name) for name in ("arctan2", "sinh", "cosh", "arcsinh", "arccosh")},
 }
 _SERIES |= {name: partial(_completed, name, formula) for name, formula in _PARTIAL_SERIES.items()}
@@ -200,6 +217,11 @@ _FLOATS: dict[str, Formula] = {
     "minimum": _extreme(operator.lt),
     "absolute": abs,
     "sign": _sign,
+    "fmax": lambda a, b: (b.differs(b) | (a > b)).select(a, b),
+    "fmin": lambda a, b: (b.differs(b) | (a < b)).select(a, b),
+    "heaviside": lambda a, b: a.equals(0).select(b, (a < 0).select(0, (a > 0).select(1, a))),
+    **dict.fromkeys(("deg2rad", "radians"), lambda a: a * (pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (180 / pi)),
     "hypot": _hypot,
     "isinf": lambda a: abs(a).equals(inf),
     "isfinite": lambda a: abs(a) < inf,

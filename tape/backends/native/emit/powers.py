@@ -9,6 +9,7 @@ from math import inf, log
 
 from tape.backends.native.emit.functions import (
     exp_curve,
+    log1p,
     log_curve,
     log_parts,
     nearest_power,
@@ -72,6 +73,17 @@ def logarithm(log_of_base: Fraction, x: Register) -> Register:
 def exp2(x: Register) -> tuple[Register, Register]:
     """2**x."""
     return _exp(_product(_pair(LN2, x), x))
+
+
+def logaddexp2(x: Register, y: Register) -> tuple[Register, Register]:
+    """log2(2**x + 2**y)."""
+    share, is_extreme = exp2(-abs(x - y))
+    return (x > y).select(x, y) + log1p(share) * (1 / log(2)), is_extreme
+
+
+def exp10(x: Register) -> tuple[Register, Register]:
+    """10**x."""
+    return _exp(_product(_pair(LN10, x), x))
 
 
 def cbrt(x: Register) -> Register:

@@ -99,6 +99,14 @@ def entr(x: Register) -> Register:
     return (x < 0).select(-inf, times(natural_log, -x, x))
 
 
+def rel_entr(x: Register, y: Register) -> tuple[Register, Register]:
+    """x log(x / y), with the quotient's rounding error corrected; and the lanes that this does not cover."""
+    ratio, vanishes = x / y, x.equals(0) & (y > 0)
+    result = x * corrected_log(ratio, fma(-ratio, y, x) / x)
+    is_usual = (x > 1e-25) & (ratio > 1e-30) & (ratio < 1e30)
+    return vanishes.select(0, result), ~(is_usual | vanishes)
+
+
 _STIRLING_FROM = 10
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4, ...
 _DIGAMMA_ROOT = Fraction("1.461632144968362341262659542325721328468196204")

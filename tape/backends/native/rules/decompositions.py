@@ -1,5 +1,6 @@
 """QR by generated kernels, and the decompositions that LAPACK has to finish."""
 
+import sys
 from dataclasses import replace
 from math import prod
 
@@ -62,16 +63,10 @@ def _qr(lowering: Lowering, node: Node) -> None:
     lowering.define(r, cast(apply("where", is_below, literal(0, DOUBLE), load(packed)), native(r.dtype)))
 
 
-def _svd(lowering: Lowering, node: Node) -> None:
-    """An oblong matrix is first made square by QR. LAPACK does so from the same ratio on, so the signs agree."""
+def _by_qr(lowering: Lowering, node: Node) -> None:
+    """``svd`` or ``svdvals`` of an oblong matrix, from that of its triangular factor."""
     (a,), results = node.inputs, list(node.outputs)
     batch, (short, long), is_wide = a.shape[:-2], sorted(a.shape[-2:]), a.shape[-2] < a.shape[-1]
-    if long <= short * 11 // 6 or node.attrs.get("full_matrices", True) or not _has_kernels(a):
-        by_lapack(lowering, node)
-        return
-
-    def new(*shape: int) -> Value:
-        return Value((*batch, *shape), DOUBLE)
 
     def turned(value: Value) -> Value:
         view = lowering.view(value).flip() if is_wide else lowering.view(value)
@@ -79,20 +74,30 @@ def _svd(lowering: Lowering, node: Node) -> None:
         lowering.bind(result, view)
         return result
 
-    tall, q, r, vectors, side = (
-        new(long, short),
-        new(long, short),
-        new(short, short),
-        new(short, short),
-        2 * is_wide,
-    )
+    tall, q, r, vectors = (Value((*batch, rows, short), DOUBLE) for rows in (long, long, short, short))
     lowering.define(tall, cast(load(lowering.view(turned(a))), DOUBLE))
     _qr(lowering, Node("qr", np.linalg.qr, (tall,), (q, r)))
-    results[side] = vectors
+    if node.op_type == "svdvals":
+        by_lapack(lowering, replace(node, inputs=(r,)))
+        return
+    side = 2 if is_wide else 0  # The result that has the long vectors.
+    results[side], whole = vectors, Value(results[side].shape, DOUBLE)
     by_lapack(lowering, replace(node, inputs=(turned(r),), outputs=tuple(results)))
-    whole = Value(node.outputs[side].shape, DOUBLE)
     matmul(lowering, Node("matmul", np.matmul, (vectors, turned(q)) if is_wide else (q, vectors), (whole,)))
     deliver(lowering, node.outputs[side], lowering.peek(whole))
 
 
-RULES = dict.fromkeys(("eigh", "eigvalsh", "svdvals"), by_lapack) | {"qr": _qr, "svd": _svd}
+def _svd(lowering: Lowering, node: Node) -> None:
+    (a,), values = node.inputs, node.outputs[node.op_type == "svd"]
+    if node.op_type == "svdvals" and ("singular values", a) in lowering.memo:
+        deliver(lowering, values, lowering.memo["singular values", a])
+        return
+    # LAPACK starts with QR from the same ratio on, so the signs agree.
+    is_oblong = max(a.shape[-2:]) > min(a.shape[-2:]) * 11 // 6 and not node.attrs.get("full_matrices")
+    (_by_qr if is_oblong and _has_kernels(a) else by_lapack)(lowering, node)
+    view = lowering.view(values)
+    view.buffer.last_use = sys.maxsize  # No update in place may take it over.
+    lowering.memo["singular values", a] = view
+
+
+RULES = dict.fromkeys(("eigh", "eigvalsh"), by_lapack) | {"qr": _qr, "svd": _svd, "svdvals": _svd}
