@@ -30,7 +30,7 @@ from tape.tensors import Array, Tensor, is_tracked
 __all__ = list(np.linalg.__all__)
 __getattr__ = forwarding(np.linalg)
 _UNSET: Any = object()
-_solve = composite(_ops.solve)  # native code factors a matrix of moderate size faster than LAPACK
+_solve = composite(_ops.solve)  # native code is faster than LAPACK, or level with it
 
 
 @overrides(np.linalg.solve)

@@ -182,6 +182,12 @@ def test_constant_powers(exponent):
     )
 
 
+def test_division_by_either_constant_zero():
+    for zero in (0.0, -0.0):
+        b = Builder()
+        b.check(b("floor_divide", b.input(np.arange(-3.0, 4)), zero))
+
+
 def test_negative_integer_power_is_a_miss():
     b, x = Builder(), np.arange(4)
     run = b.check(b("power", b.input(x), b.input(x))).run

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from itertools import chain, pairwise
 from math import prod
 
-from tape.backends.native.emit.reflections import Reflect
 from tape.backends.native.emit.solvers import STRIP_VECTORS, Factor, Substitute
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.matrices import batch_axes, product_calls
@@ -15,9 +14,9 @@ from tape.backends.native.nests import count_tasks
 from tape.backends.native.steps import Call, Product
 from tape.backends.native.views import DType, Shape, View, allocate
 
-PANEL = 16
-"""The columns that one call of ``Reflect`` clears."""
-_BLOCK, _MAX_UNBLOCKED = 3 * PANEL, 192  # Columns.
+BLOCK = 48
+"""The columns that a factorisation finishes before it updates the rest."""
+_MAX_UNBLOCKED, _MIN_COLUMNS = 192, 16
 _MAX_DEPTH = 512  # Of one call, so that its operands stay in the cache.
 _BANDS = 4  # Into which a product is cut, to leave out most of a triangle.
 
@@ -59,7 +58,7 @@ def multiply_upper(a: View, b: View, c: View) -> Iterator[Call]:
 
 def is_blocked(x: View) -> bool:
     """Whether ``substitute`` overwrites its right side."""
-    return x.shape[-2] > _MAX_UNBLOCKED and x.shape[-1] >= PANEL
+    return x.shape[-2] > _MAX_UNBLOCKED and x.shape[-1] >= _MIN_COLUMNS
 
 
 def substitute(a: View, b: View, x: View, *, lower: bool, is_unit: bool) -> Iterator[Call]:
@@ -75,17 +74,17 @@ def substitute(a: View, b: View, x: View, *, lower: bool, is_unit: bool) -> Iter
             yield from multiply(part(a, second, first), part(x, first), part(b, second), subtracts=True)
 
 
-def substitute_triangle(a: View, b: View, x: View, *, is_unit: bool) -> Iterator[Call]:
+def substitute_triangle(a: View, b: View, x: View) -> Iterator[Call]:
     """``substitute`` where ``a`` and ``b`` are both lower triangular, and ``x`` starts as zeros."""
     for start, stop in _bands(0, x.shape[-1]):
         rows, columns = slice(start, None), slice(start, stop)
         sides = part(b, rows, columns), part(x, rows, columns)
-        yield from substitute(part(a, rows, rows), *sides, lower=True, is_unit=is_unit)
+        yield from substitute(part(a, rows, rows), *sides, lower=True, is_unit=False)
 
 
 def _bands(start: int, stop: int) -> Iterator[tuple[int, int]]:
-    step = max(_MAX_UNBLOCKED, (stop - start) // (_BANDS * _BLOCK) * _BLOCK)
-    return pairwise([*range(start, max(start + 1, stop - _BLOCK), step), stop])
+    step = max(_MAX_UNBLOCKED, (stop - start) // (_BANDS * BLOCK) * BLOCK)
+    return pairwise([*range(start, max(start + 1, stop - BLOCK), step), stop])
 
 
 def _substitution(a: View, b: View, x: View, is_unit: bool) -> Call:
@@ -104,7 +103,7 @@ def factor(w: View, record: View, pivots: bool) -> Iterator[Call]:
     """LU or Cholesky factors of a ``padded`` stack of matrices, in place."""
     *batch, order, length = w.shape
     units = prod(batch)
-    edges = range(0, order - _BLOCK, _BLOCK) if order > _MAX_UNBLOCKED else [0]
+    edges = range(0, order - BLOCK, BLOCK) if order > _MAX_UNBLOCKED else [0]
     for low, high in pairwise([*edges, order]):
         work = units * (high - low) * ((high - low) * (length - low) / 24 + 5 * (order - low) + 30)
         tasks = min(count_tasks(work), units)
@@ -116,51 +115,3 @@ def factor(w: View, record: View, pivots: bool) -> Iterator[Call]:
             a, b = part(lower, rows, done), part(w, done, columns)
             yield from multiply(a, b, part(w, rows, columns), subtracts=True)
     w.buffer.version += 1
-
-
-def _reflect(v: View, gram: View, c: View, *, backwards: bool = False) -> Iterator[Call]:
-    """Apply the reflections in the columns of ``v`` to ``c``, all at once."""
-    if c.size:
-        overlaps, weights = (allocate((*gram.shape[:-1], c.shape[-1]), c.buffer.dtype) for _ in range(2))
-        yield from multiply(v.flip(), c, overlaps, subtracts=False)
-        yield from substitute(gram, overlaps, weights, lower=not backwards, is_unit=True)
-        yield from multiply(v, weights, c, subtracts=True)
-
-
-def _gram(v: View) -> tuple[View, Iterator[Call]]:
-    gram = allocate((*v.shape[:-2], v.shape[-1], v.shape[-1]), v.buffer.dtype)
-    return gram, multiply(v.flip(), v, gram, subtracts=False)
-
-
-def panel_width(columns: int) -> int:
-    """The multiple to which the matrices of a QR factorisation are padded."""
-    return PANEL if columns > PANEL // 2 else PANEL // 2
-
-
-def householder(w: View, q: View, doubt: View, columns: int) -> Iterator[Call]:
-    """Leave R in the upper triangle of ``w``, and turn ``q`` from the identity into Q. Both are padded."""
-    *batch, rows, length = w.shape
-    count, width, units = min(rows, columns), panel_width(columns), prod(batch)
-    v, blocks = padded((*batch, rows, count), w.buffer.dtype, width), []
-    for low in range(0, count, _BLOCK):
-        starts = range(low, min(low + _BLOCK, count), width)
-        high = starts[-1] + width
-        for start in starts:
-            work = units * width * ((rows - start) * width / 3 + 60)
-            tasks = min(count_tasks(work), units)
-            numbers = [units, tasks, rows, length, v.shape[-1], start, min(width, count - start)]
-            yield Call(Reflect(width), [w], [w, v, doubt], work, tasks, numbers=numbers)
-            if start != starts[-1]:
-                panel = part(v, slice(start, None), slice(start, start + width))
-                gram, calls = _gram(panel)
-                yield from calls
-                yield from _reflect(panel, gram, part(w, slice(start, None), slice(start + width, high)))
-        block = part(v, slice(low, None), slice(low, high))
-        gram, calls = _gram(block)
-        yield from calls
-        yield from _reflect(block, gram, part(w, slice(low, None), slice(high, -(-columns // width) * width)))
-        blocks.append((low, block, gram))
-    for low, block, gram in reversed(blocks):
-        yield from _reflect(block, gram, part(q, slice(low, None), slice(low, None)), backwards=True)
-    w.buffer.version += 1
-    doubt.buffer.version += 1

@@ -61,9 +61,8 @@ def compile_routines(routines: Iterable[Routine], light: Container[Routine] = ()
             functions = [routine_function(f"routine{index}") for index in range(len(missing))]
             for (routine, _), f in zip(missing, functions):
                 routine.emit(f)
-            code = Code(
-                *([f for key, f in zip(missing, functions) if key[1] == kind] for kind in (False, True))
-            )
+            kinds = [[f for key, f in zip(missing, functions) if key[1] == kind] for kind in (False, True)]
+            code = Code(*kinds)
             for index, key in enumerate(missing):
                 _cache[key] = Compiled(code.address(f"routine{index}"), code)
         for key in wanted:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.linalg import _umath_linalg
 
 from tape.backends.native import blocked
+from tape.backends.native.householder import householder, panel_width
 from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.rules.gufuncs import DOUBLE, by_lapack, call_gufunc, deliver, in_double
@@ -23,13 +24,13 @@ _FROM_SIZE = 1024  # Elements. For fewer, the kernels would not repay their comp
 
 def _by_kernels(lowering: Lowering, node: Node) -> tuple[View, View]:
     (a,), (q, r) = node.inputs, node.outputs
-    columns, axis, width = a.shape[-1], len(a.shape) - 2, blocked.panel_width(a.shape[-1])
+    columns, axis, width = a.shape[-1], len(a.shape) - 2, panel_width(a.shape[-1])
     w, basis = (blocked.padded(shape, DOUBLE, width) for shape in (a.shape, q.shape))
     lowering.assign(blocked.part(w, _ALL, slice(columns, None)), literal(0, DOUBLE))
     lowering.assign(blocked.part(w, _ALL, slice(columns)), cast(load(lowering.view(a)), DOUBLE))
     lowering.assign(basis, cast(compare("equal", *(position(basis.shape, axis + k) for k in (0, 1))), DOUBLE))
     doubt = lowering.store(literal(False, BOOL), ())
-    lowering.steps += blocked.householder(w, basis, doubt, columns)
+    lowering.steps += householder(w, basis, doubt, columns)
     results = (
         blocked.part(basis, _ALL, slice(q.shape[-1])),
         blocked.part(w, slice(r.shape[-2]), slice(columns)),

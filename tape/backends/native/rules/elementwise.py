@@ -50,7 +50,7 @@ def ufunc(lowering: Lowering, node: Node) -> None:
     if inlined:
         if function is np.divide and last in _EXACT_DIVISORS:
             name, args[1] = "multiply", literal(1 / last, dtypes[1])
-        if last is not None and name in _CHEAPER_BY_A_LITERAL:
+        if last is not None and name in _CHEAPER_BY_A_LITERAL and dtypes[1].kind != "f":
             args[1] = literal(last, dtypes[1])
         lowering.define(node.outputs[0], _simplified(name, dtypes[-1], args))
         return

@@ -87,12 +87,10 @@ def _put_back(lowering: Lowering, x: View, order: View) -> View:
 def _inverse(lowering: Lowering, a: Value) -> View:
     """By way of the transposed factors, for which the swaps come last and the identity's zeros save work."""
     (factors, is_flipped), shape, axis = _lu(lowering, a, must_be_regular=True), a.shape, len(a.shape) - 2
-    matrix, given = (
-        factors.matrix.flip(),
-        cast(compare("equal", position(shape, axis), position(shape, axis + 1)), DOUBLE),
-    )
+    matrix = factors.matrix.flip()
+    given = cast(compare("equal", position(shape, axis), position(shape, axis + 1)), DOUBLE)
     identity, x = (lowering.store(start, shape, range(len(shape))) for start in (given, literal(0, DOUBLE)))
-    lowering.steps += blocked.substitute_triangle(matrix, identity, x, is_unit=False)
+    lowering.steps += blocked.substitute_triangle(matrix, identity, x)
     x.buffer.version += 1
     x = _put_back(lowering, _substitute(lowering, matrix, x, lower=False, is_unit=True), factors.rows)
     return x if is_flipped else x.flip()
