@@ -10,6 +10,11 @@ from tests.native.graphs import Builder, assert_close
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def kernels_for_small_matrices(monkeypatch):
+    monkeypatch.setattr("tape.backends.native.rules.decompositions._SMALL", 100)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
     "shape", [(1,), (2,), (2, 3, 3), (8,), (500, 5), (2, 21), (2, 30), (75,), (2, 193), (256,), (451,)]

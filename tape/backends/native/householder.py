@@ -12,11 +12,13 @@ from tape.backends.native.views import View, allocate
 _PANEL = BLOCK // 3
 
 
-def _reflect(v: View, gram: View, c: View, *, backwards: bool = False) -> Iterator[Call]:
-    """Apply the reflections in the columns of ``v`` to ``c``, all at once."""
+def _reflect(
+    v: View, gram: View, c: View, *, backwards: bool = False, depth: int | None = None
+) -> Iterator[Call]:
+    """Apply the reflections in the columns of ``v`` to ``c``, all at once. ``c`` is zero from row ``depth`` on."""
     if c.size:
         overlaps, weights = (allocate((*gram.shape[:-1], c.shape[-1]), c.buffer.dtype) for _ in range(2))
-        yield from multiply(v.flip(), c, overlaps, subtracts=False)
+        yield from multiply(part(v, slice(depth)).flip(), part(c, slice(depth)), overlaps, subtracts=False)
         yield from substitute(gram, overlaps, weights, lower=not backwards, is_unit=True)
         yield from multiply(v, weights, c, subtracts=True)
 
@@ -54,7 +56,8 @@ def householder(w: View, q: View, doubt: View, columns: int) -> Iterator[Call]:
         yield from calls
         yield from _reflect(block, gram, part(w, slice(low, None), slice(high, -(-columns // width) * width)))
         blocks.append((low, block, gram))
-    for low, block, gram in reversed(blocks):
-        yield from _reflect(block, gram, part(q, slice(low, None), slice(low, None)), backwards=True)
+    for index, (low, block, gram) in enumerate(reversed(blocks)):
+        corner = part(q, slice(low, None), slice(low, None))
+        yield from _reflect(block, gram, corner, backwards=True, depth=None if index else corner.shape[-1])
     w.buffer.version += 1
     doubt.buffer.version += 1

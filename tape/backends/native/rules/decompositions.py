@@ -19,7 +19,9 @@ from tape.backends.native.views import View, allocate
 from tape.graph import Node, Value
 
 _ALL = slice(None)
-_FROM_SIZE = 1024  # Elements. For fewer, the kernels would not repay their compiling.
+_SMALL = (
+    8192  # Elements. Up to here LAPACK keeps to one thread, and the kernels would not repay their compiling.
+)
 
 
 def _by_kernels(lowering: Lowering, node: Node) -> tuple[View, View]:
@@ -51,7 +53,7 @@ def _by_gufuncs(lowering: Lowering, node: Node) -> tuple[View, View]:
 
 
 def _has_kernels(a: Value) -> bool:
-    return MACHINE.has_fma and prod(a.shape) >= _FROM_SIZE
+    return MACHINE.has_fma and prod(a.shape) > _SMALL
 
 
 def _qr(lowering: Lowering, node: Node) -> None:
@@ -76,7 +78,10 @@ def _by_qr(lowering: Lowering, node: Node) -> None:
         return result
 
     tall, q, r, vectors = (Value((*batch, rows, short), DOUBLE) for rows in (long, long, short, short))
-    lowering.define(tall, cast(load(lowering.view(turned(a))), DOUBLE))
+    given = lowering.view(turned(a))
+    lowering.bind(
+        tall, given if a.dtype == DOUBLE else lowering.store(cast(load(given), DOUBLE), given.shape)
+    )
     _qr(lowering, Node("qr", np.linalg.qr, (tall,), (q, r)))
     if node.op_type == "svdvals":
         by_lapack(lowering, replace(node, inputs=(r,)))
