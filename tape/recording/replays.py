@@ -32,6 +32,7 @@ compilers: list[Callable[[], Translator]] = []
 
 _LARGE = 1 << 17  # elements, for one op to gain by native code
 _MATRIX_CALL = 512  # what LAPACK spends on each matrix of a stack, however small, in the same units
+_SPECIAL = 32  # what SciPy spends on an element of a special function
 _SLOW_LOOPS = {
     "exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "power", "cbrt", "remainder", "sin", "cos", "tan",
     "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh",
@@ -88,10 +89,15 @@ def _extra_work(trace: Trace, entry: Entry) -> int:
     plan, parents, shape, dtype, _ = entry
     if plan is None or not plan.op.built_in:
         return 0
-    if 2 in (plan.op.core_dims or ()):
+    op = plan.op
+    if 2 in (op.core_dims or ()):
         shape = trace.entries[parents[0]][2]
-        return math.prod((*shape, *shape[-1:])) // 16_384
-    return (_cost(plan.op.op_type, dtype.char) - 1) * math.prod(shape) // 1024 if type(shape) is tuple else 0
+        calls = 0 if op.op_type == "matmul" else math.prod(shape[:-2])
+        return math.prod((*shape, *shape[-1:])) // 16_384 + calls * _MATRIX_CALL // 1024
+    if type(shape) is not tuple:
+        return 0
+    is_special = isinstance(op.kernel, np.ufunc) and not hasattr(np, op.op_type)
+    return (_SPECIAL if is_special else _cost(op.op_type, dtype.char) - 1) * math.prod(shape) // 1024
 
 
 def is_large(op: Op, shapes: Sequence[Shape], result: Shape, dtype: np.dtype[Any]) -> bool:
