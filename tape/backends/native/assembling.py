@@ -66,7 +66,7 @@ def assemble(functions: Sequence[Function], light: Sequence[Function]) -> list[b
     count = int(lightness + sum(f.size for f in functions)) // _LINES_PER_THREAD
     count = max(1, min(count, len(functions) + bool(light), thread_count(), _MAX_THREADS))
     batches: list[list[Function]] = [[] for _ in range(count)]
-    loads, files = [0.0] * (count - 1) + [lightness], [b""] * (count + 1)
+    loads, files = [0.0] * (count - 1) + [lightness], list[bytes]()
     for f in sorted(functions, key=lambda f: -f.size):
         index = loads.index(min(loads))
         batches[index].append(f)
@@ -74,9 +74,9 @@ def assemble(functions: Sequence[Function], light: Sequence[Function]) -> list[b
 
     def work(part: slice) -> None:
         if batch := batches[part.start]:
-            files[part.start] = _object_file(batch, new_target() if part.start else _own_target())
+            files.append(_object_file(batch, new_target() if part.start else _own_target()))
         if light and part.stop == count:
-            files[count] = _object_file(light, new_target(is_light=True))
+            files.append(_object_file(light, new_target(is_light=True)))
 
     share(work, count, count)
-    return list(filter(None, files))
+    return files

@@ -1,6 +1,6 @@
 """Plan a QR factorisation: a kernel clears each panel, and products apply its reflections to the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from math import prod
 
 from tape.backends.native.blocked import BLOCK, multiply, padded, part, substitute
@@ -23,9 +23,10 @@ def _reflect(
         yield from multiply(v, weights, c, subtracts=True)
 
 
-def _gram(v: View) -> tuple[View, Iterator[Call]]:
+def _gram(v: View) -> Generator[Call, None, View]:
     gram = allocate((*v.shape[:-2], v.shape[-1], v.shape[-1]), v.buffer.dtype)
-    return gram, multiply(v.flip(), v, gram, subtracts=False)
+    yield from multiply(v.flip(), v, gram, subtracts=False)
+    return gram
 
 
 def panel_width(columns: int) -> int:
@@ -48,12 +49,10 @@ def householder(w: View, q: View, doubt: View, columns: int) -> Iterator[Call]:
             yield Call(Reflect(width), [w], [w, v, doubt], work, tasks, numbers=numbers)
             if start != starts[-1]:
                 panel = part(v, slice(start, None), slice(start, start + width))
-                gram, calls = _gram(panel)
-                yield from calls
+                gram = yield from _gram(panel)
                 yield from _reflect(panel, gram, part(w, slice(start, None), slice(start + width, high)))
         block = part(v, slice(low, None), slice(low, high))
-        gram, calls = _gram(block)
-        yield from calls
+        gram = yield from _gram(block)
         yield from _reflect(block, gram, part(w, slice(low, None), slice(high, -(-columns // width) * width)))
         blocks.append((low, block, gram))
     for index, (low, block, gram) in enumerate(reversed(blocks)):

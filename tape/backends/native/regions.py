@@ -139,7 +139,9 @@ def _fewest_rows(views: list[View], axis: int, is_running: bool) -> int:
     """
     crossed = [v for v in views if len(v.shape) > 1 and v.strides[axis] == 1 and not v.repeats]
     rows = 64 if crossed else 1
-    for view in crossed if not is_running else ():
+    if is_running:
+        return rows
+    for view in crossed:
         if view.buffer.nbytes > _TILE_FITS_BYTES and view.size > _MAX_PIECES * view.shape[axis]:
             rows = max(rows, _PIECE_BYTES // view.buffer.dtype.itemsize)
     return rows

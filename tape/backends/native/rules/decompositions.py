@@ -13,15 +13,14 @@ from tape.backends.native.lowering import Lowering, Unsupported, native
 from tape.backends.native.machine import MACHINE
 from tape.backends.native.rules.gufuncs import DOUBLE, by_lapack, call_gufunc, deliver, in_double
 from tape.backends.native.rules.host import redo_on_host
-from tape.backends.native.rules.matmul import matmul
+from tape.backends.native.rules.matmul import matmul, matrices_in
 from tape.backends.native.steps import BOOL, apply, cast, compare, literal, load, position
 from tape.backends.native.views import View, allocate
 from tape.graph import Node, Value
 
 _ALL = slice(None)
-_SMALL = (
-    8192  # Elements. Up to here LAPACK keeps to one thread, and the kernels would not repay their compiling.
-)
+_SMALL = 8192
+"""Up to so many elements LAPACK keeps to one thread, and the kernels would not repay their compiling."""
 
 
 def _by_kernels(lowering: Lowering, node: Node) -> tuple[View, View]:
@@ -71,25 +70,22 @@ def _by_qr(lowering: Lowering, node: Node) -> None:
     (a,), results = node.inputs, list(node.outputs)
     batch, (short, long), is_wide = a.shape[:-2], sorted(a.shape[-2:]), a.shape[-2] < a.shape[-1]
 
-    def turned(value: Value) -> Value:
-        view = lowering.view(value).flip() if is_wide else lowering.view(value)
-        result = Value(view.shape, value.dtype)
+    def turned(view: View) -> Value:
+        view = view.flip() if is_wide else view
+        result = Value(view.shape, DOUBLE)
         lowering.bind(result, view)
         return result
 
-    tall, q, r, vectors = (Value((*batch, rows, short), DOUBLE) for rows in (long, long, short, short))
-    given = lowering.view(turned(a))
-    lowering.bind(
-        tall, given if a.dtype == DOUBLE else lowering.store(cast(load(given), DOUBLE), given.shape)
-    )
-    _qr(lowering, Node("qr", np.linalg.qr, (tall,), (q, r)))
+    q, r, vectors = (Value((*batch, rows, short), DOUBLE) for rows in (long, short, short))
+    _qr(lowering, Node("qr", np.linalg.qr, (turned(matrices_in(lowering, a, DOUBLE, batch)),), (q, r)))
     if node.op_type == "svdvals":
         by_lapack(lowering, replace(node, inputs=(r,)))
         return
     side = 2 if is_wide else 0  # The result that has the long vectors.
     results[side], whole = vectors, Value(results[side].shape, DOUBLE)
-    by_lapack(lowering, replace(node, inputs=(turned(r),), outputs=tuple(results)))
-    matmul(lowering, Node("matmul", np.matmul, (vectors, turned(q)) if is_wide else (q, vectors), (whole,)))
+    by_lapack(lowering, replace(node, inputs=(turned(lowering.view(r)),), outputs=tuple(results)))
+    factors = (vectors, turned(lowering.view(q))) if is_wide else (q, vectors)
+    matmul(lowering, Node("matmul", np.matmul, factors, (whole,)))
     deliver(lowering, node.outputs[side], lowering.peek(whole))
 
 

@@ -37,7 +37,7 @@ def matmul(lowering: Lowering, node: Node) -> None:
         products = apply("multiply", cast(left, dtype), cast(right, dtype))
         reduce_to(lowering, result, products, shape, [len(batch) + 1], "add")
     else:
-        x, y = _operand(lowering, a, dtype, batch), _operand(lowering, b, dtype, batch)
+        x, y = matrices_in(lowering, a, dtype, batch), matrices_in(lowering, b, dtype, batch)
         if x == y.flip() and min(rows, 4 * depth) >= _SYMMETRIC_FROM:
             lowering.bind(result, _symmetric(lowering, x))
         else:
@@ -68,7 +68,8 @@ def convolve(lowering: Lowering, node: Node) -> None:
     reduce_to(lowering, result, apply("multiply", left, right), shape, [len(batch)], "add")
 
 
-def _operand(lowering: Lowering, value: Value, dtype: DType, batch: Shape) -> View:
+def matrices_in(lowering: Lowering, value: Value, dtype: DType, batch: Shape) -> View:
+    """A stack of matrices in memory, copied only if it has another dtype."""
     if value.dtype == dtype:
         view = lowering.view(value)
     else:
