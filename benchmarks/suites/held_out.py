@@ -1,4 +1,4 @@
-"""Six more programs, to show how the speed carries over to unseen code. Do not tune on them."""
+"""Six more programs, to show how the speed carries over. Tape is tuned on poisson_factorisation alone."""
 
 import numpy as np
 from numpy import float32
